@@ -1,0 +1,1 @@
+"""What every layer stands on: pytree dataclasses, users' functions, and array helpers."""
