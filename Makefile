@@ -1,0 +1,45 @@
+# Each target installs what it needs into $(VENV). For another Python: make test PYTHON=python3.13 VENV=.venv-3.13
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test lint bench check-wheel
+.PRECIOUS: $(VENV)/has-%
+
+demo: $(VENV)/has-demo
+	$(BIN)/python examples/demo.py
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/has-peers
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# Installs a built wheel in a new environment, and runs the demo where the checkout cannot be imported.
+check-wheel:
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(PYTHON) -m venv "$$away/venv"; cp examples/demo.py "$$away"; cd "$$away"; \
+	venv/bin/pip wheel --quiet --disable-pip-version-check --no-deps "$(CURDIR)"; \
+	venv/bin/pip install --quiet --disable-pip-version-check --no-compile "$$(echo jaxerm-*.whl)[demo]"; \
+	venv/bin/python demo.py
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxerm needs Python 3.11 or newer: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/python
+	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+# Not every Python has wheels of these two (3.12 does). The benchmarks name any peer that is missing.
+$(VENV)/has-peers: $(VENV)/has-bench
+	-$(INSTALL) --no-deps --only-binary :all: python-glmnet
+	-$(INSTALL) --no-deps --only-binary :all: adelie
+	touch $@
