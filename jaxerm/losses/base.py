@@ -40,6 +40,11 @@ class Loss(Component):
         """Whether it can fall for ever as a score runs off to infinity, so that no minimiser may exist."""
         return True
 
+    @property
+    def has_floor(self) -> bool:
+        """Whether `excess` is 0 at a perfect fit. If not, the infimum is unknown and `excess` is the loss itself."""
+        return True
+
     def __call__(self, score: Array, y: Array) -> Array:
         raise NotImplementedError
 

@@ -1,0 +1,24 @@
+"""Small array helpers that losses and families share."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+EDGE = 0.01  # how far inside its range a start is put when the mean of y is on the edge
+
+
+def floats(*values: ArrayLike) -> list[Array]:
+    """The values as JAX arrays of one shape and one floating type."""
+    dtype = jnp.result_type(float, *values)
+    arrays = [jnp.asarray(value, dtype) for value in values]
+    return arrays if len({array.shape for array in arrays}) == 1 else jnp.broadcast_arrays(*arrays)
+
+
+def like(setting: ArrayLike, score: Array) -> Array:
+    """A setting in the score's precision, so that a float64 setting does not promote a float32 fit."""
+    return jnp.asarray(setting, score.dtype)
+
+
+def weighted_mean(y: Array, weights: Array) -> Array:
+    """The mean of each column of `y`, for weights of shape (n, 1) that sum to one."""
+    return jnp.sum(weights * y, axis=0)
