@@ -1,5 +1,6 @@
 """jaxerm's contestants. Imports are local, so that no peer's process loads JAX."""
 
+import os
 import subprocess
 import sys
 from functools import cache, partial
@@ -75,7 +76,8 @@ def gradient(task, **tol):
 
 
 def start_python(task, code):
-    subprocess.run([sys.executable, "-c", code], check=True)
+    # An installed package has its bytecode, so let the checkout keep its own.
+    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""}, check=True)
 
 
 _ours = partial(Contestant, module="jaxerm", order="C", loose=1e-4)
