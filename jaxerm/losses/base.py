@@ -45,6 +45,16 @@ class Loss(Component):
         """Whether `excess` is 0 at a perfect fit. If not, the infimum is unknown and `excess` is the loss itself."""
         return True
 
+    @property
+    def translates(self) -> bool:
+        """Whether it depends on score - y alone, so that y may be moved near zero before it is rounded."""
+        return self.quadratic
+
+    @property
+    def start_is_best(self) -> bool:
+        """Whether `start` is exactly the best constant score, and has its derivatives."""
+        return self.quadratic
+
     def __call__(self, score: Array, y: Array) -> Array:
         raise NotImplementedError
 

@@ -20,6 +20,10 @@ class MarginLoss(Loss):
 
     target = Target.SIGNS
 
+    @property
+    def start_is_best(self) -> bool:
+        return True
+
     def newton_curvature(self, score: Array, y: Array) -> Array:
         return self.curvature(score, y)
 

@@ -18,6 +18,10 @@ class ResidualLoss(Loss):
     def may_recede(self) -> bool:
         return False
 
+    @property
+    def translates(self) -> bool:
+        return True
+
     def newton_curvature(self, score: Array, y: Array) -> Array:
         return self.curvature(score, y)
 

@@ -1,0 +1,81 @@
+"""Small helpers over arrays and pytrees."""
+
+from types import ModuleType
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+T = TypeVar("T")
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*arrays: Any) -> ModuleType:
+    """`jax.numpy` if any argument is a JAX array, and otherwise NumPy, which keeps float64 and compiles nothing."""
+    return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def as_array(value: Any) -> Any:
+    """A list or tuple as an array. Anything else is returned as it is."""
+    if isinstance(value, list | tuple) or hasattr(value, "to_numpy"):
+        return jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    return value
+
+
+def by_row(value: Any, like: Any) -> Any:
+    """`value` with trailing axes added, so that its entries go with the rows of `like`."""
+    missing = jnp.ndim(like) - jnp.ndim(value)
+    return value if jnp.ndim(value) == 0 or missing <= 0 else value.reshape(*value.shape, *[1] * missing)
+
+
+def epsilon(array: Array) -> float:
+    return float(jnp.finfo(jnp.result_type(array, float)).eps)
+
+
+def ratio(top: Any, bottom: Any) -> Array:
+    """top / bottom, and 0 where bottom is 0."""
+    return jnp.where(bottom == 0, 0.0, top / jnp.where(bottom == 0, 1.0, bottom))
+
+
+def safe_sqrt(squares: Array) -> Array:
+    """A square root whose slope at 0 is 0, not NaN."""
+    return jnp.where(squares == 0, 0.0, jnp.sqrt(jnp.where(squares == 0, 1.0, squares)))
+
+
+def select(condition: Array, yes: T, no: T) -> T:
+    """One of two pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
+
+
+def index(tree: T, position: Any) -> T:
+    """A pytree's entry along its leading axis."""
+    return jax.tree.map(lambda leaf: leaf[position], tree)
+
+
+def stack_one(tree: T) -> T:
+    """A pytree with a new leading axis of length one."""
+    return jax.tree.map(lambda leaf: leaf[None], tree)
+
+
+class Frozen:
+    """An immutable array that can be part of a pytree's structure: equal when dtype and values are."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = np.array(values)
+        self.values.flags.writeable = False
+        self._key = (self.values.dtype.str, tuple(self.values.tolist()))
+        self._hash = hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frozen) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return np.array2string(self.values, threshold=8, separator=", ")

@@ -1,0 +1,1 @@
+"""Users' input: checks, labels, and the way to the device and back."""

@@ -1,0 +1,98 @@
+"""Turning input into arrays of numbers, and errors that say where it is wrong."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxerm.core.arrays import as_array, is_traced
+from jaxerm.core.component import Condition, brief
+
+
+def as_values(name: str, value: Any) -> Any:
+    """A JAX array as it is, and anything else as a NumPy array of any dtype."""
+    if hasattr(value, "tocsr") or hasattr(value, "columns"):
+        way = "toarray()" if hasattr(value, "tocsr") else "to_numpy()"
+        raise ValueError(f"{name} is a {type(value).__name__}, but must be a dense array. Pass {name}.{way}.")
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        enforce([Condition(name, value.data, ~value.mask, "unmasked")])
+    try:
+        value = as_array(value)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths. Give every row the same number of entries.") from error
+    return value if isinstance(value, jax.Array) else np.asarray(value)
+
+
+def as_numbers(name: str, value: Any, advice: str = "Encode it as numbers.") -> Any:
+    """An array of real numbers. It is the caller's own if that already is one."""
+    value = as_values(name, value)
+    if value.dtype.kind in "fiub" or jnp.issubdtype(value.dtype, jnp.floating):
+        return value
+    if value.dtype.kind != "O":
+        kind = "text" if value.dtype.kind in "UST" else f"{value.dtype} values"
+        raise ValueError(f"{name} holds {kind}, but must hold real numbers. {advice}")
+    real = np.vectorize(lambda entry: entry is None or hasattr(entry, "__float__"), otypes=[bool])
+    enforce([Condition(name, value, real(value), "a real number")])
+    return value.astype(float)
+
+
+def as_matrix(X: Any) -> Any:
+    X = as_numbers("X", X)
+    if X.ndim != 2:
+        advice = " For one column pass X[:, None], and for one row X[None]." if X.ndim == 1 else ""
+        raise ValueError(f"X must have shape (rows, columns), but has shape {X.shape}.{advice}")
+    return X
+
+
+def check_finite(name: str, values: Any) -> None:
+    """Raise if concrete values hold NaN or infinity."""
+    if values is None or is_traced(values):
+        return
+    values = np.asarray(values)
+    if values.dtype.kind in "iub" or np.isfinite(values).all():
+        return
+    missing = np.isnan(values)
+    bad, kind = (missing, "missing (NaN)") if missing.any() else (np.isinf(values), "infinite")
+    count = int(bad.sum())
+    raise ValueError(
+        f"{name} has {count} {kind} value{'s; the first is' if count > 1 else ','} at {place(first(bad))}. "
+        "Fill them in or drop those rows."
+    )
+
+
+def enforce(conditions: Iterable[Condition]) -> None:
+    """Raise for the first concrete condition that is broken."""
+    for name, value, holds, requirement in conditions:
+        if holds is True or isinstance(holds, jax.core.Tracer) or np.all(holds):
+            continue
+        bad = ~np.asarray(holds)
+        if bad.ndim == 0:
+            raise ValueError(f"{name} must be {requirement}, but is {brief(value)}.")
+        position = first(bad)
+        entry = np.asarray(value)[position[: np.ndim(value)]]
+        where = f"entry {position[0]}" if "'s " in name or name == "lams" else place(position)
+        others = f" ({bad.sum()} entries are not)" if bad.sum() > 1 else ""
+        raise ValueError(f"{name} must be {requirement}, but is {brief(entry)} at {where}{others}.")
+
+
+def all_hold(conditions: Iterable[Condition]) -> Array:
+    """`enforce` for traced values: whether every condition holds."""
+    return jnp.all(jnp.array([jnp.all(condition.holds) for condition in conditions], bool))
+
+
+def first(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
+
+
+def place(position: tuple[int, ...]) -> str:
+    return ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), position, strict=False))
+
+
+def on_host(tree: Any) -> Any:
+    """Concrete JAX arrays as NumPy arrays, so that checking them is neither compiled nor staged by a `jit`."""
+    return jax.tree.map(
+        lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) and not is_traced(leaf) else leaf, tree
+    )

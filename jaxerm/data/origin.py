@@ -1,0 +1,81 @@
+"""Moving columns near zero before they are rounded, so that a large mean costs no digits."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxerm.core.arrays import is_traced, namespace
+
+_ALIGNMENT = 64  # JAX reads a NumPy buffer in place only if it starts on this boundary
+_LARGE = 2**20  # entries from which a copy is worth a second thread
+
+
+class Origin(NamedTuple):
+    """A point as high + low, where `high` is exact in float32. So it keeps its digits when JAX rounds the two."""
+
+    high: Any
+    low: Any
+
+    def offset_from(self, other: "Origin") -> Any:
+        return (self.high - other.high) + (self.low - other.low)
+
+    @property
+    def point(self) -> Any:
+        return self.high + self.low
+
+
+def shift(values: Any, rows: Any, dtype: np.dtype) -> tuple[Any, Origin]:
+    """The values less an origin, in this precision, and that origin. It is zero if `rows` is None.
+
+    Solvers centre exactly, so the origin need only be near the data. For each column it is the entry least in size
+    among the `typical_rows`: a constant column then becomes exactly zero, and an outlier does no harm.
+    """
+    xp = namespace(values)
+    if xp is not np:
+        values = values.astype(dtype)
+    point = xp.zeros(values.shape[1:], dtype)
+    if rows is not None and len(values):
+        sample = values[rows].astype(np.float64 if xp is np else dtype)
+        point = sample[0]
+        for row in (sample[1], sample[2]):
+            point = xp.where(abs(row) < abs(point), row, point)
+        point = xp.where(abs(point) < np.finfo(np.float32).max, point, 0)
+    if xp is not np:
+        point = jax.lax.stop_gradient(point)
+    high = point.astype(np.float32).astype(dtype)
+    origin = Origin(high, (point - high).astype(dtype))
+    if xp is not np:
+        return values - point[None], origin
+    return _subtract(values, point.astype(dtype) if values.dtype == dtype else point, dtype), origin
+
+
+def typical_rows(count: int, weights: Any = None) -> np.ndarray:
+    """Three rows spread through the data, of positive weight if the weights are known."""
+    shares = np.array([1 / 6, 1 / 2, 5 / 6])
+    if weights is None or is_traced(weights):
+        return (shares * count).astype(np.int32)
+    mass = np.cumsum(np.asarray(weights, float))
+    return np.minimum(np.searchsorted(mass, shares * mass[-1]), count - 1).astype(np.int32)
+
+
+def _subtract(values: np.ndarray, point: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """One pass that shifts, casts and aligns: the only copy that is made of the data."""
+    buffer = np.empty(values.size + _ALIGNMENT, dtype)
+    start = -buffer.ctypes.data % _ALIGNMENT // dtype.itemsize
+    out = buffer[start : start + values.size].reshape(values.shape)
+
+    def fill(rows: slice) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):  # the solve reports what is not finite
+            np.subtract(values[rows], point, out=out[rows])
+
+    if values.size < _LARGE:
+        fill(slice(None))
+    else:
+        step = max(64, _LARGE // 8 // out[0].size)  # short strips keep a Fortran-ordered source in cache
+        with ThreadPoolExecutor(2) as pool:
+            half = len(values) // 2
+            spans = [range(0, half, step), range(half, len(values), step)]
+            list(pool.map(lambda span: [fill(slice(row, min(row + step, span.stop))) for row in span], spans))
+    return out

@@ -1,0 +1,67 @@
+"""Which precision a call runs in, and whether its results are NumPy or JAX arrays."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxerm.core.function import UserFunction
+
+T = TypeVar("T")
+
+
+class Precision(NamedTuple):
+    """NumPy data, with nothing traced, runs at once in its own precision and gives NumPy results (`host`).
+
+    All else follows JAX's x64 flag.
+    """
+
+    dtype: np.dtype
+    host: bool
+    traced: bool
+
+    @classmethod
+    def of(cls, data: tuple[Any, ...], settings: Any = None) -> "Precision":
+        """For a call on these arrays, of which the first sets the precision, and this pytree of settings."""
+        leaves = jax.tree.leaves(settings, is_leaf=_is_function)
+        closures = jax.tree.leaves([leaf for leaf in leaves if _is_function(leaf)])
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (*data, *leaves, *closures))
+        host = not (traced or closures or any(isinstance(array, jax.Array) for array in data))
+        host = host and jax.default_backend() != "tpu"
+        single = jnp.issubdtype(data[0].dtype, jnp.floating) and data[0].dtype.itemsize < 8
+        double = not single and (host or jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+        return cls(np.dtype(np.float64 if double else np.float32), host, traced)
+
+    def cast(self, tree: T) -> T:
+        """Every leaf as floats of this precision, but for those that a user's function closes over."""
+
+        def convert(leaf: Any) -> Any:
+            if _is_function(leaf):
+                return leaf
+            if isinstance(leaf, jax.Array) and not self.host:
+                return leaf if leaf.dtype == self.dtype and not leaf.weak_type else leaf.astype(self.dtype)  # type: ignore[attr-defined]
+            # A view, because JAX caches an array's conversion by identity, whatever the x64 flag was.
+            return np.asarray(leaf, self.dtype).view()
+
+        return jax.tree.map(convert, tree, is_leaf=_is_function)
+
+    def run(self, function: Callable[..., T], *args: Any, **static: Any) -> T:
+        """Call a jitted function. Unless an argument is traced it runs at once, even inside a `jit`."""
+        if self.traced:
+            return function(*args, **static)
+        with jax.core.eval_context():
+            if not self.host:
+                return function(*args, **static)
+            with jax.enable_x64(self.dtype == np.float64):
+                return jax.tree.map(lambda leaf: np.asarray(leaf)[()], function(*args, **static))
+
+
+def _is_function(node: Any) -> bool:
+    return isinstance(node, UserFunction)
+
+
+def snapshot(tree: T) -> T:
+    """The tree with its users' functions traced, once, as they compute now."""
+    return jax.tree.map(lambda leaf: leaf, tree)

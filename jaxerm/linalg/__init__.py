@@ -1,0 +1,1 @@
+"""Design matrices, and the linear algebra that solvers share."""

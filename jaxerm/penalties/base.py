@@ -1,0 +1,241 @@
+"""What a solver may ask of a penalty, and sums of penalties."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxerm.core.arrays import as_array
+from jaxerm.core.component import Component, Condition
+
+
+class Face(NamedTuple):
+    """The interval around each coefficient on which a penalty is smooth. At a kink or a bound it is one point."""
+
+    lower: Array
+    upper: Array
+
+    @classmethod
+    def everywhere(cls, coef: Array) -> "Face":
+        return cls(jnp.full_like(coef, -jnp.inf), jnp.full_like(coef, jnp.inf))
+
+    @property
+    def moving(self) -> Array:
+        return self.lower < self.upper
+
+
+class Penalty(Component):
+    """A function of the coefficients. A new one writes `__call__`, `prox` and, if it has kinks, `face`.
+
+    A setting named `lam` is its strength, which `path` varies. A setting in `per_column` may have one entry for
+    each column of X, or for each coefficient. Optimality checks, gaps and derivatives follow from these.
+    """
+
+    convex = True
+    separable = True  # a sum of terms in one coefficient each
+    smooth = False
+    quadratic = False  # a weighted sum of squares
+    homogeneous = False  # doubling the coefficients doubles it
+    constraint = False  # zero or infinite
+    per_column = ("weights", "lower", "upper")  # the settings that may be arrays
+
+    def __post_init__(self) -> None:
+        self._set(**{field.name: as_array(getattr(self, field.name)) for field in dataclasses.fields(self)})  # type: ignore[arg-type]
+
+    def __call__(self, coef: Array) -> Array:
+        raise NotImplementedError
+
+    def prox(self, coef: Array, step: ArrayLike) -> Array:
+        """The z that minimises penalty(z) + sum((z - coef)^2 / (2 * step)). `step` is one number, or one an entry."""
+        raise NotImplementedError
+
+    def face(self, coef: Array) -> Face:
+        return Face.everywhere(coef)
+
+    @property
+    def strength(self) -> Any:
+        """`lam`, or None if there is no such setting."""
+        return getattr(self, "lam", None)
+
+    def with_strength(self, lam: Any) -> "Penalty":
+        return self._with(lam=lam) if hasattr(self, "lam") else self
+
+    def strength_range(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
+        """The strength at which the fit is null or nearly so, and one at which it is nearly unpenalised, or 0.
+
+        `pull` is minus the loss's gradient at the null fit, and `curvature` its Hessian's diagonal, both (p, k).
+        """
+        raise ValueError(f"{type(self).__name__} has no default grid. Pass lams.")
+
+    def take(self, *position: Array) -> "Penalty":
+        """The penalty on the vector `coef[position]`."""
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[position[: leaf.ndim]] if jnp.ndim(leaf) else leaf, self)
+
+    def take_block(self, position: Array) -> "Penalty":
+        """`take`, for the block of a vector's entry `position[0]`. Entries of other blocks will be passed as 0."""
+        return self.take(position)
+
+    @property
+    def blocks(self) -> "Blocks | None":
+        """Which coefficients must move together, if it is not separable."""
+        return None
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        """Raise unless the settings suit coefficients of this shape."""
+        for name, value in vars(self).items():
+            if np.shape(value) == () or (name in self.per_column and np.shape(value) in (shape[:1], shape)):
+                continue
+            problem = f"{type(self).__name__}'s {name} has shape {np.shape(value)}, but must"
+            if name in self.per_column:
+                raise ValueError(f"{problem} have one entry for each of X's {shape[0]} columns.")
+            raise ValueError(f"{problem} be one number. For a grid of values use erm.path or jax.vmap.")
+
+    @property
+    def terms(self) -> tuple["Penalty", ...]:
+        """The simple penalties that it is the sum of."""
+        return (self,)
+
+    def __add__(self, other: "Penalty") -> "Penalty":
+        if not isinstance(other, Penalty):
+            return NotImplemented
+        total = Sum(tuple(part for side in (self, other) for part in getattr(side, "parts", (side,))))
+        if not _prox_is_exact(total.terms):
+            raise ValueError(
+                f"{total!r} cannot be solved exactly, because its prox is not that of its parts in turn. "
+                "L1, L2, ElasticNet, Box and NonNegative add freely, and one GroupLasso adds to any of them but Box."
+            )
+        return total
+
+
+class Blocks(NamedTuple):
+    """A partition of the coefficients."""
+
+    ids: Any  # the block of each entry, below `total`
+    total: int
+    largest: int  # the size of the largest block
+
+
+class Composite(Penalty):
+    """A penalty that is the sum of its `terms`."""
+
+    def __call__(self, coef: Array) -> Array:
+        return functools.reduce(jnp.add, (term(coef) for term in self.terms))
+
+    def prox(self, coef: Array, step: ArrayLike) -> Array:
+        for term in sorted(self.terms, key=lambda term: (not term.quadratic, not term.separable, term.constraint)):
+            if term.quadratic:  # a ridge term shrinks the point and the step alike
+                shrink = term.prox(jnp.ones_like(coef), step)
+                coef, step = coef * shrink, step * shrink
+            else:
+                coef = term.prox(coef, step)
+        return coef
+
+    def face(self, coef: Array) -> Face:
+        lowers, uppers = zip(*(term.face(coef) for term in self.terms), strict=True)
+        return Face(functools.reduce(jnp.maximum, lowers), functools.reduce(jnp.minimum, uppers))
+
+
+def _of_all_terms(name: str) -> Any:
+    return property(lambda self: all(getattr(term, name) for term in self.terms))
+
+
+class Sum(Composite):
+    """What `+` makes of penalties. Its strength is that of the first part that has one."""
+
+    parts: tuple[Penalty, ...]
+
+    convex, separable, smooth, quadratic = map(_of_all_terms, ["convex", "separable", "smooth", "quadratic"])
+
+    def __post_init__(self) -> None:
+        pass
+
+    @property
+    def terms(self) -> tuple[Penalty, ...]:
+        return tuple(term for part in self.parts for term in part.terms)
+
+    @property
+    def _leading(self) -> int:
+        return next((i for i, part in enumerate(self.parts) if hasattr(part, "lam")), 0)
+
+    @property
+    def strength(self) -> Any:
+        return self.parts[self._leading].strength
+
+    def with_strength(self, lam: Any) -> Penalty:
+        return Sum(tuple(part.with_strength(lam) if i == self._leading else part for i, part in enumerate(self.parts)))
+
+    def strength_range(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
+        for i, part in enumerate(self.parts):
+            for term in part.terms:
+                if i != self._leading and term.homogeneous:  # it takes its share of the pull
+                    pull = term.prox(pull, 1.0)
+        return self.parts[self._leading].strength_range(pull, curvature)
+
+    def take(self, *position: Array) -> Penalty:
+        return Sum(tuple(part.take(*position) for part in self.parts))
+
+    def take_block(self, position: Array) -> Penalty:
+        return Sum(tuple(part.take_block(position) for part in self.parts))
+
+    @property
+    def blocks(self) -> Blocks | None:
+        return next((part.blocks for part in self.parts if not part.separable), None)
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        for part in self.parts:
+            part.check_shape(shape)
+
+    def conditions(self) -> Iterable[Condition]:
+        for part in self.parts:
+            yield from part.conditions()
+        boxes: list[Any] = [part for part in self.parts if hasattr(part, "lower")]
+        for box in boxes:
+            for other in boxes:
+                if other is not box:
+                    yield Condition(f"{box!r}'s lower", box.lower, box.lower <= other.upper, f"within {other!r}")
+
+    def __repr__(self) -> str:
+        return " + ".join(map(repr, self.parts))
+
+
+def _prox_is_exact(terms: tuple[Penalty, ...]) -> bool:
+    """Whether `Composite.prox` is the prox of the sum.
+
+    Ridge terms join anything. On one coefficient, soft thresholds add, and a convex term's prox can be clipped. A
+    group norm can come last if the rest are homogeneous, since it keeps their signs and zeros.
+    """
+    rest = [term for term in terms if not term.quadratic]
+    if len(rest) <= 1:
+        return True
+    if not all(term.convex for term in rest):
+        return False
+    if all(term.separable for term in rest):
+        costs = [term for term in rest if not term.constraint]
+        return len(costs) <= 1 or all(term.homogeneous for term in costs)
+    return sum(not term.separable for term in rest) == 1 and all(term.homogeneous for term in rest)
+
+
+class Unpenalised(Penalty):
+    """What solvers see when a problem has no penalty."""
+
+    smooth = quadratic = True
+
+    def __call__(self, coef: Array) -> Array:
+        return jnp.zeros((), coef.dtype)
+
+    def prox(self, coef: Array, step: ArrayLike) -> Array:
+        return coef
+
+
+def not_negative(owner: Penalty, *names: str) -> Iterable[Condition]:
+    """The conditions that these settings are finite and at least 0, where given."""
+    for name in names:
+        if (value := getattr(owner, name)) is not None:
+            holds = (value >= 0) & (value < np.inf)
+            yield Condition(f"{type(owner).__name__}'s {name}", value, holds, "finite and at least 0")

@@ -1,0 +1,151 @@
+"""The group lasso."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxerm.core.arrays import Frozen, as_array, epsilon, ratio, safe_sqrt
+from jaxerm.core.component import Condition, static
+from jaxerm.penalties.base import Blocks, Face, Penalty, not_negative
+
+
+class GroupLasso(Penalty):
+    """lam * sum_g weights_g * |coef_g|, where coef_g holds the coefficients of the columns in group g.
+
+    `groups` has one id a column. `weights` has one entry a group, in the sorted order of the ids, and is 1 by default,
+    whatever the group's size. With several targets or classes, a group spans them all.
+
+    >>> float(GroupLasso(2.0, groups=["a", "a", "b"])(jnp.array([3.0, -4.0, 1.0])))
+    12.0
+    """
+
+    lam: Any
+    groups: Any = static()
+    weights: Any = None
+
+    separable = False
+    homogeneous = True
+
+    def __post_init__(self) -> None:
+        ids = np.asarray(getattr(self.groups, "values", self.groups), dtype=object)
+        if ids.ndim != 1 or any(np.ndim(entry) for entry in ids):
+            raise ValueError("GroupLasso's groups must hold one group id for each column of X, such as [0, 0, 1].")
+        self._set(lam=as_array(self.lam), groups=Frozen(ids.tolist()), weights=as_array(self.weights))
+
+    @property
+    def blocks(self) -> Blocks:
+        _, ids, sizes = np.unique(self.groups.values, return_inverse=True, return_counts=True)
+        return Blocks(ids.astype(np.int32), len(sizes), int(sizes.max()))
+
+    def take(self, *position: Array) -> Penalty:
+        ids, total, largest = self.blocks
+        weights = jnp.ones(total, jnp.result_type(self.lam, 1.0)) if self.weights is None else self.weights
+        return _GroupNorms(self.lam, jnp.asarray(weights), jnp.asarray(ids)[position[0]], largest)
+
+    def _on_flat(self, coef: Array) -> Penalty:
+        return self.take(jnp.arange(coef.size) // (coef.size // len(coef)))
+
+    def __call__(self, coef: Array) -> Array:
+        return self._on_flat(coef)(coef.ravel())
+
+    def prox(self, coef: Array, step: ArrayLike) -> Array:
+        step = jnp.ravel(step) if jnp.ndim(step) else step
+        return self._on_flat(coef).prox(coef.ravel(), step).reshape(coef.shape)
+
+    def face(self, coef: Array) -> Face:
+        return Face(*(bound.reshape(coef.shape) for bound in self._on_flat(coef).face(coef.ravel())))
+
+    def strength_range(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
+        ids, total, _ = self.blocks
+        norms = safe_sqrt(jax.ops.segment_sum(jnp.sum(pull * pull, axis=1), ids, total))
+        return jnp.max(ratio(norms, 1.0 if self.weights is None else self.weights)), jnp.zeros((), pull.dtype)
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        ids, total, _ = self.blocks
+        if len(ids) != shape[0]:
+            raise ValueError(
+                f"GroupLasso's groups has {len(ids)} ids, but X has {shape[0]} columns. Give one a column."
+            )
+        if self.weights is not None and np.shape(self.weights) != (total,):
+            raise ValueError(
+                f"GroupLasso's weights has shape {np.shape(self.weights)}, but there are {total} groups. "
+                "Give one weight a group, in the sorted order of the ids."
+            )
+        if np.ndim(self.lam):
+            raise ValueError("GroupLasso's lam must be one number. For a grid of values use erm.path or jax.vmap.")
+
+    def conditions(self) -> Iterable[Condition]:
+        return not_negative(self, "lam", "weights")
+
+
+class _GroupNorms(Penalty):
+    """lam * sum_g weights_g * |coef[ids == g]| on a vector. With no ids, the vector is one group."""
+
+    lam: Any
+    weights: Array
+    ids: Array | None
+    largest: int = static()
+
+    separable = False
+    homogeneous = True
+
+    @property
+    def rates(self) -> Array:
+        return self.lam * self.weights
+
+    def _total(self, values: Array) -> Array:
+        return jnp.sum(values) if self.ids is None else jax.ops.segment_sum(values, self.ids, len(self.weights))
+
+    def _spread(self, values: Array) -> Array:
+        return values if self.ids is None else values[self.ids]
+
+    def _norms(self, coef: Array) -> Array:
+        return safe_sqrt(self._total(coef * coef))
+
+    def __call__(self, coef: Array) -> Array:
+        return jnp.sum(self.rates * self._norms(coef))
+
+    def prox(self, coef: Array, step: ArrayLike) -> Array:
+        if jnp.ndim(step) == 0:
+            return coef * self._spread(jnp.maximum(1 - ratio(step * self.rates, self._norms(coef)), 0))
+        cut = step * self._spread(self.rates)
+        radius = self._spread(self._radius(coef, cut))
+        return jnp.where(cut == 0, coef, coef * ratio(radius, radius + cut))
+
+    def _radius(self, coef: Array, cut: Array) -> Array:
+        """The norm r of each group of the prox, which solves |coef / (r + cut)| = 1, or is 0.
+
+        The reciprocal of that norm is concave and rising in r, so Newton's method climbs to the root from 0.
+        """
+
+        def climb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            radius, _, count = state
+            reach = self._spread(radius) + cut
+            squares = ratio(coef, reach) ** 2
+            norm = jnp.sqrt(self._total(squares))
+            rise = jnp.maximum(norm - 1, 0) * ratio(norm**2, self._total(ratio(squares, reach)))
+            return radius + rise, jnp.any(norm > 1 + 8 * epsilon(coef)), count + 1
+
+        start = (jnp.zeros(self.rates.shape, coef.dtype), jnp.array(True), jnp.array(0))
+        return lax.while_loop(lambda state: state[1] & (state[2] < 60), climb, start)[0]
+
+    def face(self, coef: Array) -> Face:
+        pinned = self._spread((self._norms(coef) == 0) & (self.rates > 0))
+        return Face(*(jnp.where(pinned, 0.0, bound) for bound in Face.everywhere(coef)))
+
+    @property
+    def blocks(self) -> Blocks:
+        return Blocks(self.ids, len(self.weights), self.largest)
+
+    def take(self, *position: Array) -> Penalty:
+        assert self.ids is not None
+        return self._with(ids=self.ids[position[0]])
+
+    def take_block(self, position: Array) -> Penalty:
+        assert self.ids is not None
+        return self._with(weights=self.weights[self.ids[position[0]]], ids=None)

@@ -1,0 +1,1 @@
+"""Problems, their results, and what it means for a result to be optimal."""

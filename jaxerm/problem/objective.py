@@ -1,0 +1,79 @@
+"""A problem as solvers see it: a smooth function of one vector, plus a penalty."""
+
+from typing import Any, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxerm.core.component import Pytree
+from jaxerm.penalties.flat import FlatPenalty
+
+
+class Point(NamedTuple):
+    """An iterate, with the value and gradient of the smooth part. Only `Objective.evaluate` makes one."""
+
+    x: Array
+    value: Array
+    gradient: Array
+    extras: Any  # what the objective keeps for its own use
+
+
+class Verdict(NamedTuple):
+    """How near to optimal a point is."""
+
+    residual: Array
+    gap: Array
+    optimal: Array
+    no_minimum: Array
+    culprit: Array  # if there is no minimum, the unknown that runs off fastest
+
+
+class Objective(Pytree):
+    """smooth(x) + penalty(x).
+
+    Attributes:
+        penalty: gives its value, prox and face.
+        metric: about the diagonal of the smooth part's Hessian, so that `gradient / metric` is a well-scaled step.
+        unit: for each unknown, the violation of optimality that counts as a residual of 1.
+        scale: the fall in the objective that counts as a relative gap of 1.
+        tol: the residual and relative gap to reach.
+    """
+
+    penalty: FlatPenalty
+    metric: Array
+    unit: Array
+    scale: Array
+    tol: Array
+
+    def evaluate(self, x: Array) -> Point:
+        raise NotImplementedError
+
+    def certify(self, point: Point, thorough: Array, bound: Array | None = None) -> Verdict:
+        """Judge a point. The costly part of the gap is skipped while the residual is large, unless `thorough`.
+
+        `bound` is a solver's own bound on the gap, which spares that part if it is small enough.
+        """
+        raise NotImplementedError
+
+    def report(self, point: Point) -> Any:
+        """What a fit keeps of its last point."""
+        raise NotImplementedError
+
+    def hessian(self, point: Point, damping: Array, share: Array | float = 1.0) -> Array:
+        """A positive semidefinite Hessian of the smooth part, plus about `damping` times the metric."""
+        raise NotImplementedError
+
+    def at(self, lam: Array) -> Self:
+        """The objective with another strength of penalty."""
+        return self._with(penalty=self.penalty.with_strength(lam))
+
+    def total(self, point: Point) -> Array:
+        return point.value + self.penalty(point.x)
+
+    def total_gradient(self, point: Point) -> Array:
+        """The gradient of the whole objective, if the penalty is smooth."""
+        return point.gradient + self.penalty.gradient(point.x)
+
+    def residual(self, point: Point) -> Array:
+        """The largest violation of the optimality conditions."""
+        return jnp.max(self.penalty.violation(point.x, point.gradient, self.metric) / self.unit)

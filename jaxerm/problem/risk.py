@@ -1,0 +1,221 @@
+"""The learning problem, as a value."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxerm.core.arrays import by_row, is_traced, namespace
+from jaxerm.core.component import Condition, Pytree
+from jaxerm.data.checks import as_matrix, as_numbers, as_values, check_finite, enforce, on_host
+from jaxerm.data.labels import Labels, find_labels
+from jaxerm.data.precision import Precision, snapshot
+from jaxerm.losses import Squared, as_loss
+from jaxerm.losses.base import Loss, Target
+from jaxerm.models import Linear, LinearParams
+from jaxerm.penalties import Penalty
+
+_QUICK_TO_CHECK = 2**20  # a larger X is checked by the solve, which reads it anyway
+
+
+class Risk(Pytree):
+    """sum_i w_i * loss(model(x_i) + offset_i, y_i) / sum_i w_i + penalty(coef).
+
+    Args:
+        X: (n, p) features. They are never modified, and are not copied until the solve.
+        y: (n,) targets or labels of any type, or (n, k) for k targets, over which the loss sums.
+        model: a linear model by default.
+        loss: a loss, a family, or any function `loss(score, y)` of two numbers. `Squared` by default.
+        penalty: none by default.
+        weights: (n,). Weight k is k copies of a row, and weight 0 is an absent row.
+        offset: added to the scores, and of their shape.
+        classes: the labels, or their number. Needed only for `Categorical` with a traced `y`.
+
+    >>> risk = Risk([[0.0], [1.0]], [1.0, 3.0])
+    >>> float(risk.objective(LinearParams(coef=np.array([2.0]), intercept=0.0)))
+    0.5
+    """
+
+    X: Any
+    target: Any  # y, or its class indices
+    model: Linear
+    loss: Loss
+    penalty: Penalty | None
+    weights: Any
+    offset: Any
+    labels: Labels | None
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        model: Linear = Linear(),  # noqa: B008 (immutable)
+        loss: Any = None,
+        penalty: Penalty | None = None,
+        weights: Any = None,
+        offset: Any = None,
+        classes: Any = None,
+    ) -> None:
+        loss = _as_loss(loss)
+        _check_kind("model", model, Linear, "models.Linear()")
+        _check_kind("penalty", penalty, Penalty | None, "penalties.L1(0.1)")
+        X = as_matrix(X)
+        weights = None if weights is None else as_numbers("weights", weights)
+        offset = None if offset is None else as_numbers("offset", offset)
+        labelled = loss.target is not Target.NUMBERS
+        advice = "For labels use a loss that classifies, such as losses.Logistic() or families.Categorical()."
+        y = as_values("y", y) if labelled else as_numbers("y", y, advice)
+        _check_rows(X, y, weights, loss)
+        if classes is not None and not labelled:
+            raise ValueError(f"classes were given, but loss={loss!r} takes numbers, not labels. Leave them out.")
+        labels = find_labels(y, classes, loss.target is not Target.INDICES, repr(loss)) if labelled else None
+        target = y if labels is None else labels.encode(y)
+        self._set(X=X, target=target, model=model, loss=loss, penalty=penalty)
+        self._set(weights=weights, offset=offset, labels=labels)
+        self._check()
+
+    def _check(self) -> None:
+        if self.offset is not None and self.offset.shape != self.score_shape:
+            raise ValueError(f"offset has shape {self.offset.shape}, but must have the scores' {self.score_shape}.")
+        if self.penalty is not None:
+            self.penalty.check_shape((self.X.shape[1], *self.score_shape[1:]))
+        check_finite("X", self.X if self.X.size <= _QUICK_TO_CHECK else None)
+        for name, values in [("y", self.target), ("weights", self.weights), ("offset", self.offset)]:
+            check_finite(name, values)
+        enforce(on_host(self._with(X=None)).conditions())
+
+    def conditions(self) -> Iterable[Condition]:
+        """What the input must satisfy, besides being finite."""
+        yield from self.loss.conditions()
+        if self.penalty is not None:
+            yield from self.penalty.conditions()
+        counted = True
+        if (weights := self.weights) is not None:
+            yield Condition("weights", weights, weights >= 0, "at least 0")
+            yield Condition("The largest of the weights", weights.max(), weights.max() > 0, "positive")
+            counted = by_row(weights > 0, self.target)
+        if self.labels is None:
+            yield from self.loss.target_conditions(self.target)
+            return
+        yield Condition("y", self.target, self.target >= 0, "one of the classes")
+        xp = namespace(self.target, counted)
+        codes = xp.where(counted, self.target, -1).reshape(len(self.target), -1)
+        seen = (codes[None] == xp.arange(len(self.labels))[:, None, None]).any(axis=1).all(axis=1)
+        if is_traced(seen, self.labels.traced) or not seen.all():
+            name = "each" if is_traced(seen, self.labels.traced) else repr(self.labels.classes.tolist()[seen.argmin()])
+            yield Condition(f"The weight of class {name} in y", 0, seen.all(), "positive, in each column")
+
+    @property
+    def y(self) -> Any:
+        return self.target if self.labels is None else self.labels.decode(self.target)
+
+    @property
+    def classes(self) -> Any:
+        return None if self.labels is None else self.labels.classes
+
+    @property
+    def score_shape(self) -> tuple[int, ...]:
+        if self.labels is not None and self.loss.target is Target.INDICES:
+            return (len(self.target), len(self.labels))
+        return self.target.shape
+
+    @property
+    def unknowns(self) -> int:
+        """How many numbers a fit solves for."""
+        return (self.X.shape[1] + self.model.intercept) * math.prod(self.score_shape[1:])
+
+    def replace(self, **changes: Any) -> "Risk":
+        """A risk with some arguments changed, and checked again."""
+        names = ("X", "model", "loss", "penalty", "weights", "offset")
+        arguments = {name: getattr(self, name) for name in names} | changes
+        if "y" not in changes:
+            arguments["y"] = self.y
+        if self.labels is not None and _as_loss(arguments["loss"]).target is not Target.NUMBERS:
+            keeps_classes = "y" not in changes or (is_traced(changes["y"]) and self.loss.target is Target.INDICES)
+            arguments.setdefault("classes", self.classes if keeps_classes else None)
+        return Risk(**arguments)
+
+    def objective(self, params: LinearParams) -> Any:
+        """The value of the risk at these parameters."""
+        risk = snapshot(self)
+        precision = risk.precision(*params)
+        return precision.run(_objective, risk.cast(precision), precision.cast(LinearParams(*params)))
+
+    def precision(self, *others: Any) -> Precision:
+        """The precision of a call on this risk and some other settings."""
+        return Precision.of((self.X, self.target, self.weights, self.offset), (self.loss, self.penalty, others))
+
+    def cast(self, precision: Precision) -> "Risk":
+        """The risk with its numbers in this precision."""
+        risk = precision.cast(self._with(labels=None, target=self.target if self.labels is None else None))
+        return risk if self.labels is None else risk._with(labels=self.labels, target=self.target)
+
+    def shares(self) -> Array:
+        """The weights, scaled to sum to one."""
+        if self.weights is None:
+            return jnp.full(len(self.X), 1 / len(self.X), self.X.dtype)
+        weights = self.weights / jax.lax.stop_gradient(jnp.max(self.weights))
+        return weights / jnp.sum(weights)
+
+    def coded_y(self) -> Array:
+        """y as the loss takes it."""
+        if self.loss.target in (Target.NUMBERS, Target.INDICES):
+            return self.target
+        bits = self.target.astype(self.X.dtype)
+        return bits if self.loss.target is Target.BITS else 2 * bits - 1
+
+    def scores(self, params: LinearParams) -> Array:
+        """The scores of the rows. A row of weight 0 whose loss is not finite gets a harmless one."""
+        scores = self.model(params, self.X) + (0 if self.offset is None else self.offset)
+        if self.weights is None:
+            return scores
+        harmless = by_row(self.weights > 0, self.target) | jnp.isfinite(self.loss(scores, self.coded_y()))
+        typical = jax.lax.stop_gradient(scores[jnp.argmax(self.weights)])
+        return jnp.where(by_row(harmless, scores), scores, typical[None])
+
+    def mean_loss(self, scores: Array) -> Array:
+        values = self.loss(scores, self.coded_y())
+        return jnp.sum(by_row(self.shares(), values) * values)
+
+    def penalty_at(self, params: LinearParams) -> Array | float:
+        return 0.0 if self.penalty is None else self.penalty(self.model.penalised(params, self.X, self.shares()))
+
+    def __repr__(self) -> str:
+        if not hasattr(self.X, "shape"):
+            return super().__repr__()
+        given = [f"{name}=..." for name in ("weights", "offset") if getattr(self, name) is not None]
+        parts = [f"{name}={getattr(self, name)!r}" for name in ("model", "loss", "penalty")]
+        return f"Risk({' x '.join(map(str, self.X.shape))}, {', '.join(parts + given)})"
+
+
+@jax.jit
+def _objective(risk: Risk, params: LinearParams) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return risk.mean_loss(risk.scores(params)) + risk.penalty_at(params)
+
+
+def _as_loss(loss: Any) -> Loss:
+    return Squared() if loss is None else as_loss(loss)
+
+
+def _check_kind(name: str, value: Any, kind: Any, example: str) -> None:
+    if not isinstance(value, kind):
+        shown = f"the class {value.__name__}, which is not called" if isinstance(value, type) else repr(value)
+        raise ValueError(f"{name} must be a {name} such as {example}, but is {shown}.")
+
+
+def _check_rows(X: Any, y: Any, weights: Any, loss: Loss) -> None:
+    rows, columns = X.shape
+    if rows == 0 or columns == 0:
+        raise ValueError(f"X has no {'rows' if rows == 0 else 'columns'}: its shape is {X.shape}.")
+    if y.ndim not in (1, 2) or len(y) != rows or y.size == 0:
+        raise ValueError(f"y has shape {y.shape}, but X has {rows} rows. y must be ({rows},) or ({rows}, targets).")
+    if loss.target is Target.INDICES and y.ndim != 1:
+        raise ValueError(f"y has shape {y.shape}, but {loss!r} takes one label a row. For one-hot y pass y.argmax(1).")
+    if weights is not None and weights.shape != (rows,):
+        raise ValueError(f"weights has shape {weights.shape}, but X has {rows} rows. Give one weight a row.")

@@ -1,0 +1,99 @@
+"""A linear model's optimality conditions near a solution, in a form that JAX can differentiate."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxerm.core.arrays import by_row, epsilon, ratio
+from jaxerm.linalg.conjugate import Solution, conjugate_gradient
+from jaxerm.linalg.design import tiled
+from jaxerm.linalg.factor import Cholesky
+from jaxerm.models import LinearParams
+from jaxerm.problem.linear import LinearObjective, Report, Rows
+from jaxerm.problem.null_model import bare_objective, risk_rows, start_level
+from jaxerm.problem.risk import Risk
+
+_DIRECT = 512  # the most moving unknowns whose Hessian is factorised
+
+
+class Sensitivity(NamedTuple):
+    """Unlike a solver's objective it keeps the rows of weight 0, on which the derivative in a weight depends."""
+
+    problem: LinearObjective
+
+    @classmethod
+    def of(cls, risk: Risk, origin: Array) -> "Sensitivity":
+        design, fixed = risk.model.design(risk.X, risk.shares(), origin), lax.stop_gradient(risk)
+        design = design._with(centre=lax.stop_gradient(design.centre), norms=lax.stop_gradient(design.norms))
+        y = risk.coded_y()
+        rows = risk_rows(risk)
+        rows = Rows(risk.loss, y.reshape(rows.y.shape), rows.weights)
+        level = lax.stop_gradient(start_level(fixed, risk_rows(fixed)))
+        return cls(bare_objective(risk, design, rows, level)._with(weighted=False))
+
+    def moving(self, x: Array) -> Array:
+        return self.problem.penalty.face(x).moving
+
+    def _placed(self, x: Array, moving: Array) -> Array:
+        """x, with the unknowns that do not move tied to their bounds."""
+        return jnp.where(moving, x, self.problem.penalty.face(lax.stop_gradient(x)).lower)
+
+    def _scores(self, x: Array) -> Array:
+        rows, scores = self.problem.rows, self.problem.scores(x)
+        overflows = ~jnp.isfinite(rows.loss(lax.stop_gradient(scores), rows.y))
+        return jnp.where(by_row(overflows, scores) & (rows.weights == 0), self.problem.level[None], scores)
+
+    def stationarity(self, x: Array, moving: Array) -> Array:
+        """The gradient along the face, which is zero at a solution."""
+        problem, x = self.problem, self._placed(x, moving)
+        gradient = problem.transposed_times(problem.rows.slopes(self._scores(x))) + problem.penalty.gradient(x)
+        return jnp.where(moving, gradient, 0)
+
+    def results(self, x: Array, moving: Array) -> tuple[LinearParams, Report]:
+        problem, x = self.problem, self._placed(x, moving)
+        rows, scores = problem.rows, self._scores(x)
+        objective = jnp.sum(rows.mean(rows.loss(scores, rows.y))) + problem.penalty(x) - problem.penalty.constant(x)
+        return problem.params(x), Report(x, objective, -rows.slopes(scores))
+
+    def solve(self, hessian: Callable[[Array], Array], right: Array, x: Array, moving: Array) -> Array:
+        """The least-norm solution of the face's Newton system, or NaN if it has none that rounding leaves intact."""
+        eps = epsilon(right)
+        diagonal, precondition = self._preconditioner(x, moving)
+        right = jnp.where(moving, right, 0)
+        size = jnp.max(jnp.abs(right) * lax.rsqrt(diagonal))
+        right = ratio(right, size)
+        solution, left, _ = conjugate_gradient(
+            lambda v: (hessian(v), None),
+            Solution(jnp.zeros_like(right), right, None),
+            precondition,
+            lambda left: jnp.sum(left * left / diagonal) > eps**1.6,
+            limit=min(100 + 20 * len(x), 20_000),
+        )
+        solved = jnp.sum(left * left / diagonal) <= eps**1.2
+        curved = jnp.abs(jnp.vdot(solution, right)) >= 10 * eps * jnp.sum(solution * solution * diagonal)
+        return jnp.where(moving, jnp.where(solved & curved, size * solution, jnp.nan), 0)
+
+    def _preconditioner(self, x: Array, moving: Array) -> tuple[Array, Callable[[Array], Array]]:
+        """The Hessian's rough diagonal, and its inverse: exact if few unknowns move, and otherwise the diagonal's."""
+        problem, design, total = self.problem, self.problem.design, len(x)
+        curvature, ridge = problem.rows.curvature(self._scores(x)), problem.penalty.diagonal_curvature(x)
+        norms = jnp.append(design.norms, jnp.ones(int(design.intercept), x.dtype))
+        diagonal = (norms[:, None] * jnp.sum(curvature.diagonal, axis=0)[None]).ravel() + ridge
+        diagonal = jnp.where(diagonal > 0, diagonal, 1)
+
+        room = tiled(min(total, _DIRECT, (design.rows + 1) * problem.outputs))
+        count = jnp.sum(moving, dtype=jnp.int32)
+        size = jnp.where(count <= room, count, 0)
+        used = jnp.arange(room) < size
+        unknowns = jnp.nonzero(moving, size=room, fill_value=0)[0].astype(jnp.int32)
+        gram = design.gram(curvature, unknowns, size, jnp.zeros((room, room), x.dtype))
+        gram = jnp.where(used[:, None] & used[None], gram + jnp.diag(ridge[unknowns]), 0)
+        factor = Cholesky.of(gram, epsilon(x) ** 0.5)
+
+        def precondition(left: Array) -> Array:
+            exact = factor.solve(jnp.where(used, left[unknowns], 0))
+            return (left / diagonal).at[jnp.where(used, unknowns, total)].set(exact, mode="drop")
+
+        return diagonal, precondition

@@ -1,0 +1,14 @@
+"""How a solve ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """How a solve ended. Under a transformation `fit.status` is an integer array, which compares equal to these."""
+
+    CONVERGED = 0  # optimal to within tol
+    MAX_STEPS = 1  # out of steps
+    STALLED = 2  # steps no longer help, and tol is not met
+    DIVERGED = 3  # the objective is not finite
+    NO_MINIMUM = 4  # the objective falls for ever along some direction, as with separated classes
+    INVALID_INPUT = 5  # traced input that would have been a ValueError

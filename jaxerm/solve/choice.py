@@ -1,0 +1,39 @@
+"""Which solver serves a problem, and to what tolerance."""
+
+import jax
+import numpy as np
+
+from jaxerm.data.checks import enforce
+from jaxerm.problem.risk import Risk
+from jaxerm.solvers import FISTA, LBFGS, CoordinateDescent, Direct, Newton, Solver
+
+
+def choose_solver(risk: Risk) -> Solver:
+    """The fastest sound solver."""
+    if not any(Direct().obstacles(risk)) and min(risk.X.shape) <= 5000:
+        return Direct()
+    if risk.penalty is None or risk.penalty.smooth:
+        return Newton() if risk.unknowns <= min(2000, max(500, 2 * risk.target.size)) else LBFGS()
+    return CoordinateDescent() if jax.default_backend() == "cpu" else FISTA()  # only a CPU is quick at scalar loops
+
+
+def checked_solver(risk: Risk, solver: Solver | None) -> Solver:
+    """The solver that the user named, if it can serve, or else the one chosen."""
+    if solver is None:
+        return choose_solver(risk)
+    if not isinstance(solver, Solver):
+        raise ValueError(f"solver must be a solver such as solvers.Newton(), or be left out, but is {solver!r}.")
+    enforce(solver.conditions())
+    for obstacle in solver.obstacles(risk):
+        raise ValueError(
+            f"solver={solver!r} {obstacle}. "
+            f"Leave out `solver` to have one chosen, or pass solvers.{choose_solver(risk)!r}."
+        )
+    return solver
+
+
+def default_tol(risk: Risk, dtype: np.dtype) -> float:
+    """Smooth problems get more digits, since Newton's last step makes them nearly free."""
+    if dtype == np.float32:
+        return 1e-5
+    return 1e-10 if risk.penalty is None or risk.penalty.smooth else 1e-8

@@ -1,0 +1,92 @@
+"""What a failed direct call says."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxerm.core.arrays import index
+from jaxerm.data.checks import check_finite
+from jaxerm.problem.fit import ConvergenceError, Fit
+from jaxerm.problem.risk import Risk
+from jaxerm.problem.status import Status
+from jaxerm.solve.task import FEW_BITS
+
+
+def raise_for_failure(risk: Risk, fit: Fit, lams: Any, culprits: Any, tol: float, max_steps: int, strict: bool) -> None:
+    """Raise a ValueError for bad input and, if `strict`, a ConvergenceError for the first lane that failed."""
+    codes = np.asarray(fit.code).reshape(-1)
+    if not codes.any():
+        return
+    if (codes == Status.INVALID_INPUT).any():
+        _explain_input(risk)
+    if not strict:
+        return
+    lane = int(np.argmax(codes != Status.CONVERGED))
+    failed = index(fit, lane) if np.ndim(fit.code) else fit
+    penalty = risk.penalty and risk.penalty.with_strength(float(np.asarray(lams)[lane]))
+    subject = f"loss={risk.loss!r}" + ("" if penalty is None else f" with {penalty!r}")
+    count = f"{np.count_nonzero(codes)} of {len(codes)} fits failed. " if np.ndim(fit.code) else ""
+    cause = _cause(risk, failed, subject, int(np.asarray(culprits)[lane]), tol, max_steps)
+    raise ConvergenceError(f"{count}{cause} To get the last iterate instead, pass strict=False.", fit)
+
+
+def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, tol: float, max_steps: int) -> str:
+    gap = "" if np.isnan(fit.gap) else f" and a gap of {float(fit.gap):.1e}"
+    reached = f"a residual of {float(fit.residual):.1e}{gap}, short of tol={tol:g}"
+    if fit.status is Status.NO_MINIMUM:
+        return f"There is no minimiser for {subject}: {_runaway(risk, culprit)}"
+    if fit.status is Status.MAX_STEPS:
+        return (
+            f"{fit.solver} used all of max_steps={max_steps} on {subject} and stopped at {reached}. "
+            f"Try max_steps={10 * max_steps}, a stronger penalty or another solver."
+        )
+    if fit.status is Status.STALLED:
+        remedy = "float64 data" if fit.objective.dtype == np.float32 else "dropping nearly collinear columns"
+        edge = " The optimum may also lie on the edge of the link's domain." if hasattr(risk.loss, "link") else ""
+        return (
+            f"{fit.solver} stalled on {subject} at {reached}. Try a larger tol, a stronger penalty or {remedy}.{edge}"
+        )
+    where = "at the start" if fit.steps == 0 else f"after step {int(fit.steps)}"
+    return (
+        f"The objective for {subject} is not finite {where}. "
+        "Check that the scores can lie in the loss's domain, given the offset, the bounds and the intercept."
+    )
+
+
+def _runaway(risk: Risk, culprit: int) -> str:
+    if culprit < 0:
+        y = np.asarray(risk.y)
+        seen = (
+            f"y is all {'zero' if y.flat[0] == 0 else y.flat[0]}"
+            if (y == y.flat[0]).all()
+            else "every counted y is at the edge of its range"
+        )
+        return f"{seen}, so the intercept runs off to infinity, and no penalty holds it."
+    column = culprit // int(np.prod(risk.score_shape[1:]))
+    what = "the classes are separated" if risk.labels is not None else "rows at the edge of y's range are separated"
+    return (
+        f"{what} (perfect separation, of all rows or some), so coefficients grow for ever, most of all that of "
+        f"column {column}. Add a penalty such as penalties.L2(1e-4), or drop that column."
+    )
+
+
+def _explain_input(risk: Risk) -> None:
+    """Find what the solve's own checks found."""
+    check_finite("X", risk.X)
+    risk.replace()
+    X = np.asarray(risk.X)
+    weights = None if risk.weights is None else np.asarray(risk.weights, float)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = np.average(X.astype(float), axis=0, weights=weights)
+        spread = np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weights))
+        blurred = np.where(spread > 1e-12 * abs(mean), abs(mean) / spread, 0)
+    if X.dtype.itemsize < 8 and blurred.max() * np.finfo(np.float32).eps * FEW_BITS > 0.5:
+        column = int(blurred.argmax())
+        raise ValueError(
+            f"X's column {column} has mean {mean[column]:.7g} and spread {spread[column]:.2g}, so in float32 it varies "
+            "only in its last few bits. Centre it before rounding, or pass float64 (for JAX arrays, enable x64)."
+        )
+    raise ValueError(
+        f"The input overflows the working precision. X's largest entries are in column {abs(X).max(axis=0).argmax()}. "
+        "Rescale X, y and the weights."
+    )

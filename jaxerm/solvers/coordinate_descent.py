@@ -1,0 +1,135 @@
+"""Proximal Newton steps on a working set, each solved by coordinate descent."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxerm.core.arrays import epsilon, ratio, stack_one
+from jaxerm.core.component import Condition, static
+from jaxerm.problem.linear import LinearObjective
+from jaxerm.problem.objective import Point
+from jaxerm.solvers import working_set
+from jaxerm.solvers.base import Solver, Window
+from jaxerm.solvers.driver import over_window
+from jaxerm.solvers.hessian_model import PRODUCT_SPEEDUP, Upkeep, above_rounding, secant_terms
+from jaxerm.solvers.line_search import line_search
+from jaxerm.solvers.quadratic import Iterate, Quadratic, minimise_quadratic
+from jaxerm.solvers.working_set import WorkingSet
+
+
+class _State(NamedTuple):
+    chosen: WorkingSet
+    gram: Array
+    upkeep: Upkeep
+    lam: Array  # of the last step
+
+
+class CoordinateDescent(Solver):
+    """Coordinate descent, in `order` "cyclic" or "random", for any smooth loss and any penalty.
+
+    A step chooses a working set, takes the loss's quadratic model on it, and minimises that model with the penalty:
+    by sweeps over coordinates (or groups), and conjugate gradients on those that move. For the squared loss the model
+    is exact, and one step solves many strengths of a path.
+    """
+
+    order: str = static(default="cyclic")
+
+    max_steps = 1000
+    patience = 10
+
+    @property
+    def random(self) -> bool:  # type: ignore[override]
+        return self.order == "random"
+
+    def conditions(self) -> Iterable[Condition]:
+        yield Condition(
+            "CoordinateDescent's order", self.order, self.order in ("cyclic", "random"), "'cyclic' or 'random'"
+        )
+
+    def lookahead(self, problem: LinearObjective, lanes: int) -> int:
+        if not problem.rows.loss.quadratic:
+            return 1
+        return min(lanes, 128 if problem.design.width <= problem.design.rows else AHEAD)
+
+    def init(self, problem: LinearObjective, point: Point) -> _State:
+        room, dtype = working_set.capacity(problem), point.x.dtype
+        return _State(
+            working_set.empty(problem), jnp.zeros((room, room), dtype), Upkeep.start(dtype), jnp.zeros((), dtype)
+        )
+
+    def step_window(
+        self, problem: LinearObjective, point: Point, state: _State, window: Window
+    ) -> tuple[Point, _State]:
+        problem = problem.at(window.lams[0])
+        state, rebuilt = _renew(problem, point, state, window)
+        unknowns, size, _ = state.chosen
+        used = jnp.arange(len(unknowns)) < size
+        start = Iterate(*(jnp.where(used, vector[unknowns], 0) for vector in (point.x, point.gradient)))
+        metric = problem.metric[unknowns]
+        diagonal = jnp.where(used, jnp.maximum(jnp.diagonal(state.gram), epsilon(metric) * metric), 1)
+        order = None
+        if window.key is not None:
+            order = jnp.argsort(jnp.where(used, jax.random.uniform(window.key, used.shape), 2)).astype(jnp.int32)
+        model = Quadratic(state.gram, diagonal, size, problem.penalty.take(unknowns, used), order)
+
+        ends = _follow(problem, model, start, unknowns, window)
+        places = jnp.where(used, unknowns, len(point.x))
+        targets = jnp.broadcast_to(point.x, (len(ends.x), len(point.x))).at[:, places].set(ends.x, mode="drop")
+        if problem.rows.loss.quadratic:
+            return over_window(problem.evaluate, targets), state
+
+        new, length = line_search(problem, point, targets[0])
+        step, informative = (
+            length * (ends.x[0] - start.x),
+            above_rounding(new.x - point.x, new.x, problem.metric, problem.unit),
+        )
+        change = jnp.where(used & informative, (new.gradient - point.gradient)[unknowns], 0)
+        u, v = secant_terms(step, length * (ends.gradient[0] - start.gradient), change)
+        gram = state.gram + u[:, None] * u[None] - v[:, None] * v[None]
+        upkeep = state.upkeep.after_step(rebuilt, jnp.where(window.tries > 0, 1, 0.1), length)
+        return stack_one(new), state._replace(gram=gram, upkeep=upkeep)
+
+
+def _renew(problem: LinearObjective, point: Point, state: _State, window: Window) -> tuple[_State, Array]:
+    """A new working set and Gram matrix, if the old set lacks an unknown that wants to move or the matrix is stale."""
+    total, lanes, quadratic = len(point.x), len(window.lams), problem.rows.loss.quadratic
+    hardest = problem.at(jnp.min(window.lams)).penalty
+    lacking = jnp.any(~state.chosen.member & (hardest.violation(point.x, point.gradient, problem.metric) > 0))
+    stale = ~(state.upkeep.debt < state.chosen.size**2 / (PRODUCT_SPEEDUP * total))
+    rebuild = lacking | (state.chosen.size == 0) | (stale & (not quadratic))
+
+    # A Gram matrix of this many columns costs no more than the gradients that check it.
+    least = min(int((PRODUCT_SPEEDUP * total * (1 + lanes / 2)) ** 0.5), max(problem.design.rows // 8, 32))
+    reach = jnp.clip(ratio(window.lams[0], jnp.min(window.lams)) * 1.2, 2, 1e6)
+    chosen = lax.cond(rebuild, lambda: working_set.choose(problem, point, reach, least), lambda: state.chosen)
+    curvature = problem.curvature(point, state.upkeep.damping)
+    gram = problem.design.gram(curvature, chosen.unknowns, jnp.where(rebuild, chosen.size, 0), state.gram)
+    return state._replace(chosen=chosen, gram=gram), rebuild
+
+
+def _follow(problem: LinearObjective, model: Quadratic, start: Iterate, unknowns: Array, window: Window) -> Iterate:
+    """The model's minimiser at each strength, each started from a straight line through the last two."""
+    unit, root = problem.unit[unknowns], jnp.sqrt(problem.metric[unknowns])
+
+    def solve(carry: tuple[Iterate, Array, Array], lam: Array) -> tuple[tuple[Iterate, Array, Array], Iterate]:
+        at, velocity, last_lam = carry
+        penalty = model.penalty.with_strength(lam)
+        guess = at.x
+        if len(window.lams) > 1:
+            guess = jnp.clip(at.x + jnp.clip(lam - last_lam, -last_lam, last_lam) * velocity, *penalty.face(at.x))
+        # The gap is about the worst violation times the size of x. Each further try asks for more.
+        allowed = problem.tol * jnp.minimum(unit, problem.scale / jnp.sum(jnp.abs(guess) * root))
+        allowed *= jnp.maximum(0.3 ** (window.tries + 1).astype(unit.dtype), 1e-6)
+        at_lam = model._replace(penalty=penalty)
+        if not problem.rows.loss.quadratic:  # the model is not worth solving much better than it is true
+            allowed = jnp.maximum(allowed, 0.01 * unit * jnp.max(at_lam.violation(at) / unit))
+        end = minimise_quadratic(at_lam, at, guess, jnp.maximum(allowed, epsilon(unit) * unit / 100))
+        return (end, ratio(end.x - at.x, lam - last_lam), lam), end
+
+    return lax.scan(solve, (start, jnp.zeros_like(start.x), window.lams[0]), window.lams)[1]
+
+
+AHEAD = 12

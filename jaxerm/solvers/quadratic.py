@@ -1,0 +1,175 @@
+"""Coordinate descent on a penalised quadratic, with conjugate gradients once it has found which entries move."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxerm.core.arrays import epsilon, ratio
+from jaxerm.linalg.scalar import add_rows, native, read, repeat, sparse_product, write
+from jaxerm.penalties.flat import FlatPenalty
+
+_ROUNDS = 100
+
+
+class Iterate(NamedTuple):
+    x: Array
+    gradient: Array
+
+
+class Quadratic(NamedTuple):
+    """x' gram x / 2 + (a linear term that the iterate's gradient carries) + penalty(x), in the first `size` entries."""
+
+    gram: Array
+    diagonal: Array  # positive everywhere
+    size: Array
+    penalty: FlatPenalty
+    order: Array | None  # in which to visit the entries
+
+    @property
+    def used(self) -> Array:
+        return jnp.arange(len(self.diagonal), dtype=jnp.int32) < self.size
+
+    def times(self, direction: Array) -> Array:
+        return jnp.where(self.used, sparse_product(direction, self.gram, self.size), 0)
+
+    def violation(self, at: Iterate) -> Array:
+        return jnp.where(self.used, self.penalty.violation(at.x, at.gradient, self.diagonal), 0)
+
+
+def minimise_quadratic(model: Quadratic, at: Iterate, guess: Array, allowed: Array) -> Iterate:
+    """From `guess`, until no entry's violation of optimality is above what is `allowed` to it."""
+    return (native(_minimise) if model.penalty.blocks is None else _minimise)(model, at, guess, allowed)
+
+
+def _minimise(model: Quadratic, at: Iterate, guess: Array, allowed: Array) -> Iterate:
+    def round_(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
+        at = _sweep(model, carry[0]) if model.penalty.blocks is None else _sweep_blocks(model, carry[0])
+        rounding = 2 * epsilon(at.x) * jnp.max(jnp.abs(at.x) * jnp.sqrt(model.diagonal))
+        at, worst = _slide(model, at, allowed + rounding)
+        return at, worst, carry[2] + 1
+
+    start = Iterate(guess, at.gradient + model.times(guess - at.x))
+    carry = (start, jnp.full((), jnp.inf, guess.dtype), jnp.int32(0))
+    return lax.while_loop(lambda carry: (carry[1] > 1) & (carry[2] < _ROUNDS), round_, carry)[0]
+
+
+def _entry(vector: Array, position: Array) -> Array:
+    return read(vector, (position,), (1,))
+
+
+def _sweep(model: Quadratic, start: Iterate) -> Iterate:
+    """Minimise exactly over each entry in turn."""
+
+    def update(visit: Array, at: Iterate) -> Iterate:
+        j = visit if model.order is None else _entry(model.order, visit)[0]
+        old, step = _entry(start.x, j), 1 / _entry(model.diagonal, j)  # reading at.x would make XLA copy it
+        new = model.penalty.take(j[None], True).prox(old - step * _entry(at.gradient, j), step)
+        change = (new - old)[0]
+        gradient = add_rows(at.gradient, model.gram, [j], [change], jnp.where(change == 0, 0, model.size))
+        return Iterate(write(at.x, (j,), new), gradient)
+
+    x, gradient = repeat(model.size, update, start)
+    return Iterate(x, jnp.where(model.used, gradient, 0))
+
+
+def _sweep_blocks(model: Quadratic, start: Iterate) -> Iterate:
+    """Take a proximal gradient step on each block in turn. A block's entries are adjacent."""
+    blocks, room = model.penalty.blocks, len(start.x)
+    assert blocks is not None
+    ids = jnp.where(model.used, blocks.ids, -1)
+    leads = ids != jnp.append(-1, ids[:-1])
+    span = jnp.arange(min(blocks.largest, room), dtype=jnp.int32)
+
+    def update(visit: Array, at: Iterate) -> Iterate:
+        j = visit if model.order is None else model.order[visit]
+        places = jnp.minimum(j + span, room - 1)
+        inside = (ids[places] == ids[j]) & (j + span < room)
+        root = jnp.sqrt(model.diagonal[places])
+        correlations = model.gram[places[:, None], places[None]] / (root[:, None] * root[None])
+        # Gershgorin's bound on the block's Hessian, so that the step cannot overshoot.
+        step = 1 / (root**2 * jnp.maximum(jnp.sum(jnp.where(inside[None], jnp.abs(correlations), 0), axis=1), 1))
+        old = at.x[places]
+        new = model.penalty.take_block(places, inside).prox(old - step * at.gradient[places], step)
+        change = jnp.where(inside, new - old, 0)
+
+        def add(i: Array, gradient: Array) -> Array:
+            return add_rows(gradient, model.gram, [places[i]], [change[i]], jnp.where(change[i] == 0, 0, model.size))
+
+        return Iterate(
+            at.x.at[jnp.where(inside, places, room)].set(new, mode="drop"), repeat(len(span), add, at.gradient)
+        )
+
+    def visit_lead(visit: Array, at: Iterate) -> Iterate:
+        return repeat(leads[visit if model.order is None else model.order[visit]], lambda _, at: update(visit, at), at)
+
+    x, gradient = repeat(model.size, visit_lead, start)
+    return Iterate(x, jnp.where(model.used, gradient, 0))
+
+
+class _Slide(NamedTuple):
+    at: Iterate
+    moving: Array
+    descent: Array  # minus the whole gradient along the face
+    direction: Array
+    energy: Array
+    count: Array
+    worst: Array
+    proceed: Array
+
+
+def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, Array]:
+    """Conjugate gradients on the face of the penalty, and the worst violation after them as a share of `allowed`.
+
+    An entry that reaches the face's edge stays there. It stops when entries off the face have more to gain.
+    """
+    penalty = model.penalty
+    face = penalty.face(start.x)
+    inverse = 1 / (model.diagonal + penalty.diagonal_curvature(start.x))
+    inverse_root, inverse_allowed = jnp.sqrt(inverse), 1 / allowed
+
+    def judged(at: Iterate, moving: Array, descent: Array, direction: Array, energy: Array, count: Array) -> _Slide:
+        on = jnp.max(jnp.abs(descent) * inverse_root * inverse_allowed)
+        off = jnp.max(jnp.where(moving, 0, model.violation(at) * inverse_allowed))
+        proceed = (on > jnp.maximum(1, OFF * off)) & (count < 20 + 2 * model.size)
+        return _Slide(at, moving, descent, direction, energy, count, jnp.maximum(on, off), proceed)
+
+    def advance(slide: _Slide) -> _Slide:
+        (x, gradient), descent = slide.at, slide.descent
+        energy = jnp.sum(descent * descent * inverse)
+        direction = descent * inverse + ratio(energy, slide.energy) * slide.direction
+        product = model.times(direction)
+        whole = product + penalty.curvature(start.x, direction)
+        edge = jnp.where(direction > 0, face.upper, face.lower)
+        room = jnp.where(direction == 0, jnp.inf, (edge - x) / direction)
+        least = epsilon(x) * jnp.sum(direction * direction * model.diagonal)
+        length = jnp.minimum(energy / jnp.maximum(jnp.sum(direction * whole), least), jnp.min(room))
+        stopped = room <= length
+        moving = slide.moving & ~stopped
+        at = Iterate(jnp.where(stopped, edge, x + length * direction), gradient + length * product)
+        descent = jnp.where(moving, descent - length * whole, 0)
+        return judged(at, moving, descent, direction, jnp.where(jnp.any(stopped), 0, energy), slide.count + 1)
+
+    moving = face.moving & model.used
+    descent = jnp.where(moving, -start.gradient - penalty.gradient(start.x), 0)
+    first = judged(start, moving, descent, jnp.zeros_like(descent), jnp.zeros((), descent.dtype), jnp.int32(0))
+    slide = lax.while_loop(lambda slide: slide.proceed, advance, first)
+    if penalty.blocks is None:
+        return slide.at, slide.worst
+    at = _backtrack(penalty, start, slide.at)
+    return at, jnp.max(model.violation(at) * inverse_allowed)
+
+
+def _backtrack(penalty: FlatPenalty, start: Iterate, end: Iterate) -> Iterate:
+    """Halve a move until it lowers the objective, for a penalty that its quadratic model only approximates."""
+    move, turn, before = end.x - start.x, end.gradient - start.gradient, penalty(start.x)
+
+    def too_long(t: Array) -> Array:
+        change = t * jnp.vdot(start.gradient + t * turn / 2, move) + penalty(start.x + t * move) - before
+        return ~(change <= 4 * epsilon(move) * before) & (t > 0)
+
+    t = lax.while_loop(too_long, lambda t: jnp.where(t > 1e-6, t / 2, 0), jnp.ones((), move.dtype))
+    return Iterate(jnp.where(t == 1, end.x, start.x + t * move), start.gradient + t * turn)
+
+
+OFF = 0.3
