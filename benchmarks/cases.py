@@ -20,7 +20,9 @@ class Case:
 
 
 WIDE = [peers.ADELIE, peers.ADELIE_THREADS, peers.GLMNET, peers.SKLEARN, peers.CELER, peers.SKGLM]
-TALL = [peers.SKLEARN_GRAM, peers.ADELIE_GRAM, peers.GLMNET, peers.ADELIE_THREADS]
+WIDE += [peers.SKLEARN_LARS]
+SQUARE = [peers.SKLEARN_LARS, peers.SKGLM, peers.ADELIE_GRAM, peers.GLMNET, peers.SKLEARN_GRAM, peers.CELER]
+TALL = [peers.SKLEARN_GRAM, peers.ADELIE_GRAM, peers.SKLEARN_LARS, peers.GLMNET, peers.ADELIE_THREADS]
 GLM = [peers.SKLEARN_NEWTON, peers.SKLEARN_LBFGS, peers.GLUM]
 
 CASES = {
@@ -32,7 +34,7 @@ CASES = {
     "square": Case(
         "Lasso path, 2000 x 2000, correlation 0.9",
         lambda data: path(data.simulate(2000, 2000, correlation=0.9)),
-        ours.PATH, [peers.ADELIE_GRAM, peers.GLMNET, peers.SKGLM, peers.SKLEARN_GRAM, peers.CELER], "2x",
+        ours.PATH, SQUARE, "2x",
     ),
     "tall": Case(
         "Lasso path, 20000 x 500",
@@ -47,7 +49,7 @@ CASES = {
     "diabetes": Case(
         "Lasso path, diabetes, 442 x 10",
         lambda data: path(data.diabetes()),
-        ours.PATH, [peers.SKLEARN_GRAM, peers.SKLEARN], "1x scikit-learn",
+        ours.PATH, [peers.SKLEARN_GRAM, peers.SKLEARN_LARS], "1x scikit-learn",
     ),
     "vmap": Case(
         "`vmap` over a shuffled grid, 500 x 10000",

@@ -28,6 +28,16 @@ def sklearn_path(task, **settings):
     return answer(coef.T)
 
 
+def sklearn_lars(task, tol=None):
+    """The exact path, which is linear between its knots, so it has no use for `tol`."""
+    from sklearn.linear_model import lars_path
+
+    X, y, answer = _centred(task)
+    gram = X.T @ X if len(X) >= X.shape[1] else None
+    knots, _, coef = lars_path(X, y, Gram=gram, alpha_min=task.lams[-1], method="lasso", max_iter=10 * X.shape[1])
+    return answer(np.array([np.interp(-task.lams, -knots, column) for column in coef]).T)
+
+
 def sklearn_fit(task, **settings):
     from sklearn import linear_model
 
@@ -143,6 +153,7 @@ def _adelie(variant, solve, threads):
 
 SKLEARN = _sklearn("coordinate descent", sklearn_path, precompute=False)
 SKLEARN_GRAM = _sklearn("Gram", sklearn_path, precompute=True)
+SKLEARN_LARS = replace(_sklearn("LARS", sklearn_lars), loose=1.0)
 SKLEARN_FIT = _sklearn("one fit", sklearn_fit)
 SKLEARN_CHOLESKY = _sklearn("Cholesky", sklearn_fit, "C", solver="cholesky")
 SKLEARN_CG = _sklearn("conjugate gradients", sklearn_fit, "C", solver="sparse_cg")
