@@ -21,7 +21,7 @@ class Case:
 
 WIDE = [peers.ADELIE, peers.ADELIE_THREADS, peers.GLMNET, peers.SKLEARN, peers.CELER, peers.SKGLM]
 WIDE += [peers.SKLEARN_LARS]
-SQUARE = [peers.SKLEARN_LARS, peers.SKGLM, peers.ADELIE_GRAM, peers.GLMNET, peers.SKLEARN_GRAM, peers.CELER]
+SQUARE = [peers.SKLEARN_GRAM, peers.SKGLM, peers.SKLEARN_LARS, peers.ADELIE_GRAM, peers.GLMNET, peers.CELER]
 TALL = [peers.SKLEARN_GRAM, peers.ADELIE_GRAM, peers.SKLEARN_LARS, peers.GLMNET, peers.ADELIE_THREADS]
 GLM = [peers.SKLEARN_NEWTON, peers.SKLEARN_LBFGS, peers.GLUM]
 
@@ -34,7 +34,7 @@ CASES = {
     "square": Case(
         "Lasso path, 2000 x 2000, correlation 0.9",
         lambda data: path(data.simulate(2000, 2000, correlation=0.9)),
-        ours.PATH, SQUARE, "2x",
+        ours.PATH, SQUARE, "2x", reference=peers.SKLEARN_LARS,
     ),
     "tall": Case(
         "Lasso path, 20000 x 500",
