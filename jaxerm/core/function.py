@@ -1,6 +1,8 @@
 """A user's function as a pytree, cached by what it computes and not by which object it is."""
 
+import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -9,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
+
+_ARRAY_CONSTANT = re.compile(r"stablehlo\.constant .*: tensor<\d")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,10 +51,18 @@ class UserFunction:
 
     def _on_scalars(self, *args: Array) -> Array:
         if self._traced is None:
-            return jnp.asarray(self._function(*args))
+            value = jnp.asarray(self._function(*args))
+            if value.shape != ():
+                raise ValueError(
+                    f"{self!r} must give one number for each entry, but gave shape {value.shape}. "
+                    "Write it for a single score; it is applied to all rows for you."
+                )
+            return value
         closure, code = self._traced
         dtype = args[0].dtype if args[0].dtype in code.jaxprs else next(iter(code.jaxprs))
         jaxpr = code.jaxprs[dtype]
+        if jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise ValueError(f"{self!r} closes over arrays and was traced with x64 on, so it cannot run with x64 off.")
         closure = [jnp.asarray(value, var.aval.dtype) for value, var in zip(closure, jaxpr.constvars, strict=True)]
         return jax.core.eval_jaxpr(jaxpr, closure, *(arg.astype(dtype) for arg in args))[0]
 
@@ -58,12 +70,7 @@ class UserFunction:
         """The closed-over values, the jaxpr, and the lowered text, which unlike the jaxpr shows nested constants."""
         scalars = [jax.ShapeDtypeStruct((), dtype)] * self._arity
         # A new lambda each time, or JAX would answer from its own cache.
-        closed = jax.make_jaxpr(lambda *args: jnp.asarray(self._function(*args)))(*scalars)
-        if closed.out_avals[0].shape != ():
-            raise ValueError(
-                f"{self!r} must give one number for each entry, but gave shape {closed.out_avals[0].shape}. "
-                "Write it for a single score; it is applied to all rows for you."
-            )
+        closed: Any = jax.make_jaxpr(lambda *args: self._on_scalars(*args))(*scalars)
         shapes = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in closed.jaxpr.constvars]
         run = jax.jit(lambda closure, *args: jax.core.eval_jaxpr(closed.jaxpr, closure, *args))
         return list(closed.consts), closed.jaxpr, run.lower(shapes, *scalars).as_text()
@@ -74,12 +81,15 @@ class UserFunction:
         own = jnp.result_type(float)
         closure, jaxpr, text = self._trace(own)
         jaxprs = {own: jaxpr}
-        if not closure:  # JAX caches an array's conversion, so closed-over arrays must stay in one precision
+        # JAX caches an array's conversion, so closed-over arrays, those in a nested jit too, stay in one precision.
+        if not closure and not _ARRAY_CONSTANT.search(text):
             other = np.dtype(np.float32 if own == np.float64 else np.float64)
-            with jax.enable_x64(True):
+            # With the flag to match, or a float32 program would hold float64 constants and fail once x64 is off.
+            # An array of shape () looks like any other number above, and shows itself only by failing here.
+            with jax.enable_x64(other == np.float64), contextlib.suppress(TypeError, ValueError):
                 other_closure, other_jaxpr, other_text = self._trace(other)
-            if not other_closure:
-                jaxprs[other], text = other_jaxpr, text + other_text
+                if not other_closure:
+                    jaxprs[other], text = other_jaxpr, "".join(sorted([text, other_text]))
         return closure, _Code(text, repr(self), jaxprs)
 
     @classmethod
@@ -90,7 +100,8 @@ class UserFunction:
 
     @property
     def closes_over_arrays(self) -> bool:
-        return bool(self.tree_flatten()[0])
+        """If so, it runs only in the precision that JAX had when it was flattened."""
+        return len(self.tree_flatten()[1].jaxprs) == 1
 
     def __repr__(self) -> str:
         if self._traced is not None:

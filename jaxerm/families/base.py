@@ -1,11 +1,11 @@
 """What a family adds to a loss: the distribution of y that a score stands for."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxerm.core.arrays import is_traced
 from jaxerm.losses.base import Loss
 
 
@@ -42,7 +42,7 @@ class Family(Loss):
         raise NotImplementedError
 
     def _check_dispersion(self, dispersion: ArrayLike) -> None:
-        traced, name = isinstance(dispersion, jax.core.Tracer), type(self).__name__
+        traced, name = is_traced(dispersion), type(self).__name__
         if not self.has_dispersion and (traced or np.any(np.asarray(dispersion) != 1)):
             raise ValueError(f"The dispersion of {name} is fixed at 1. Leave out `dispersion`.")
         if not traced and np.any(np.asarray(dispersion) <= 0):

@@ -101,4 +101,4 @@ class Categorical(Family):
     def sample(self, key: Array, score: Array, dispersion: ArrayLike = 1.0) -> Array:
         """One class index for each row of scores, and -1 for a row with a NaN."""
         self._check_dispersion(dispersion)
-        return jnp.where(jnp.any(jnp.isnan(score), axis=-1), -1, jax.random.categorical(key, *floats(score)))
+        return jnp.where(jnp.any(jnp.isnan(score), axis=-1), -1, jax.random.categorical(key, floats(score)[0]))

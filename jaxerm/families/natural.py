@@ -115,7 +115,7 @@ class NaturalExponential(Family):
         mean = weighted_mean(y, weights)
         interior = self._interior(mean.dtype)
         # The range of the mean is unknown, but only a constant y can put it on the edge. Move that one inwards.
-        constant = jnp.all((y == y[jnp.argmax(weights)][None]) | (weights == 0), axis=0)
+        constant = jnp.all((y == jnp.take(y, jnp.argmax(weights, axis=0), axis=0)) | (weights == 0), axis=0)
         score = search.invert(self.mean, jnp.where(constant, mean + EDGE * (self._raw_mean(interior) - mean), mean))
         return jnp.where(self._inside(score), score, interior)
 

@@ -1,7 +1,7 @@
 """Families with a positive mean. Under the default link, the score is the log of the mean."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ def _convex_links(power: float) -> tuple[str, ...]:
 class PositiveFamily(LinkedFamily):
     """A family whose mean, and y too unless `takes_zero`, is above 0."""
 
-    links = ("log", "identity", "inverse", "sqrt")
+    links: ClassVar[tuple[str, ...]] = ("log", "identity", "inverse", "sqrt")
     takes_zero = False
 
     def _information(self, log_mean: Array) -> Array:
@@ -166,7 +166,7 @@ class InverseGaussian(PositiveFamily):
         return -0.5 * (LOG_2PI + jnp.log(dispersion) + 3 * jnp.log(y))
 
     def _sample(self, key: Array, mean: Array, dispersion: Array) -> Array:
-        # Michael, Schucany and Haas: pick one of two roots, mean * r or mean / r. Only the larger is free of cancellation.
+        # A chi-squared draw has two roots, mean * ratio and mean / ratio. Only the larger is free of cancellation.
         root_key, choice_key = jax.random.split(key)
         half = 0.5 * mean * dispersion * jax.random.normal(root_key, mean.shape, mean.dtype) ** 2
         ratio = 1 + half + jnp.sqrt(half * (2 + half))

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfc, gammaln
 
+Pair = tuple[Array, Array]
+
 LOG_2PI = math.log(2 * math.pi)
 
 
@@ -41,7 +43,7 @@ def tame(exponent: Array, factor: Array) -> Array:
 def divergence(mean: Array, log_mean: Array, y: Array) -> Array:
     """mean - y - y * log(mean / y), for y >= 0, with one logarithm.
 
-    Near y both terms come from one rounded ratio, whose error then cancels. Far off, the ratio may not be representable.
+    Near y both terms come from one rounded ratio, whose error then cancels. Far off, the ratio could overflow.
     """
     near, zero = (mean < 2 * y) & (y < 2 * mean), y == 0
     ratio = jnp.where(near, mean, 1) / jnp.where(near, y, 1)
@@ -65,7 +67,7 @@ def stirling(x: Array) -> Array:
     return jnp.where(large, 0.5 * (LOG_2PI + jnp.log(high)) + series, gammaln(low + 1) - low * log_or_zero(low) + low)
 
 
-def _normal_tail(x: Array) -> tuple[Array, Array]:
+def _normal_tail(x: Array) -> Pair:
     """Whether x is so far below 0 that pdf / cdf + x cancels, and that sum by Laplace's continued fraction."""
     fraction = jnp.zeros_like(x)
     for k in range(18, 0, -1):
@@ -83,7 +85,7 @@ def log_normal_cdf(x: Array) -> Array:
 
 
 @jax.custom_jvp
-def _normal_hazard(x: Array) -> tuple[Array, Array]:
+def _normal_hazard(x: Array) -> Pair:
     """h = pdf / cdf, and h + x."""
     far, fraction = _normal_tail(x)
     hazard = jnp.exp(-0.5 * (x * x + LOG_2PI)) / (0.5 * erfc(-x * math.sqrt(0.5)))
@@ -91,12 +93,12 @@ def _normal_hazard(x: Array) -> tuple[Array, Array]:
 
 
 @log_normal_cdf.defjvp
-def _log_normal_cdf_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+def _log_normal_cdf_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Pair:
     return log_normal_cdf(*primals), _normal_hazard(*primals)[0] * tangents[0]
 
 
 @_normal_hazard.defjvp
-def _normal_hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _normal_hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Pair, Pair]:
     hazard, lead = _normal_hazard(*primals)
     slope = -hazard * lead
     return (hazard, lead), (slope * tangents[0], (1 + slope) * tangents[0])

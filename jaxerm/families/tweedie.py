@@ -11,6 +11,7 @@ from jax import Array
 from jax.scipy.special import logsumexp
 from jax.typing import ArrayLike
 
+from jaxerm.core.arrays import is_traced
 from jaxerm.core.component import Condition, static
 from jaxerm.families.links import LinkLike
 from jaxerm.families.positive import CONVEX_POWERS, Gamma, InverseGaussian, Poisson, PositiveFamily
@@ -45,7 +46,7 @@ class Tweedie(PositiveFamily):
 
     def _known_power(self) -> Any:
         """The power as a NumPy value, or None if it is traced."""
-        return None if isinstance(self.power, jax.core.Tracer) else np.asarray(self.power, float)
+        return None if is_traced(self.power) else np.asarray(self.power, float)
 
     def _is_convex_at(self, power: Any) -> Any:
         low, high = CONVEX_POWERS.get(self._link.name or "", (math.inf, math.inf))

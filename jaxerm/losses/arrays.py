@@ -11,7 +11,7 @@ def floats(*values: ArrayLike) -> list[Array]:
     """The values as JAX arrays of one shape and one floating type."""
     dtype = jnp.result_type(float, *values)
     arrays = [jnp.asarray(value, dtype) for value in values]
-    return arrays if len({array.shape for array in arrays}) == 1 else jnp.broadcast_arrays(*arrays)
+    return arrays if len({array.shape for array in arrays}) == 1 else list(jnp.broadcast_arrays(*arrays))
 
 
 def like(setting: ArrayLike, score: Array) -> Array:
