@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxerm.core.arrays import as_array, is_traced
+from jaxerm.core.arrays import as_array, by_row, is_traced
 from jaxerm.core.component import Condition, brief
 
 
@@ -20,10 +20,16 @@ def as_values(name: str, value: Any) -> Any:
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
         enforce([Condition(name, value.data, ~value.mask, "unmasked")])
     try:
-        value = as_array(value)
+        array = as_array(value)
     except ValueError as error:
         raise ValueError(f"{name} has rows of different lengths. Give every row the same number of entries.") from error
-    return value if isinstance(value, jax.Array) else np.asarray(value)
+    if isinstance(array, jax.Array):
+        return array
+    if isinstance(value, list | tuple) and array.dtype.kind == "U":
+        entries = np.array(value, object)
+        if not all(isinstance(entry, str) for entry in entries.flat):  # NumPy has made text of a NaN or a number
+            return entries
+    return np.asarray(array)
 
 
 def as_numbers(name: str, value: Any, advice: str = "Encode it as numbers.") -> Any:
@@ -34,9 +40,13 @@ def as_numbers(name: str, value: Any, advice: str = "Encode it as numbers.") -> 
     if value.dtype.kind != "O":
         kind = "text" if value.dtype.kind in "UST" else f"{value.dtype} values"
         raise ValueError(f"{name} holds {kind}, but must hold real numbers. {advice}")
-    real = np.vectorize(lambda entry: entry is None or hasattr(entry, "__float__"), otypes=[bool])
-    enforce([Condition(name, value, real(value), "a real number")])
+    enforce([Condition(name, value, np.vectorize(_is_real, otypes=[bool])(value), "a real number")])
     return value.astype(float)
+
+
+def _is_real(entry: Any) -> bool:
+    """None counts, since it becomes NaN and is then reported as missing."""
+    return entry is None or (hasattr(entry, "__float__") and not isinstance(entry, str | bytes | complex))
 
 
 def as_matrix(X: Any) -> Any:
@@ -72,7 +82,7 @@ def enforce(conditions: Iterable[Condition]) -> None:
         if bad.ndim == 0:
             raise ValueError(f"{name} must be {requirement}, but is {brief(value)}.")
         position = first(bad)
-        entry = np.asarray(value)[position[: np.ndim(value)]]
+        entry = np.broadcast_to(by_row(np.asarray(value), bad), bad.shape)[position]
         where = f"entry {position[0]}" if "'s " in name or name == "lams" else place(position)
         others = f" ({bad.sum()} entries are not)" if bad.sum() > 1 else ""
         raise ValueError(f"{name} must be {requirement}, but is {brief(entry)} at {where}{others}.")

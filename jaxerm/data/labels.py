@@ -1,5 +1,6 @@
 """Labels of any type, and their class indices."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxerm.core.arrays import Frozen, is_traced, namespace
-from jaxerm.core.component import Pytree, static
+from jaxerm.core.component import Condition, Pytree, static
 from jaxerm.data.checks import as_values, check_finite, first, place
 
 
@@ -24,6 +25,15 @@ class Labels(Pytree):
     def __len__(self) -> int:
         return self.classes.shape[-1]
 
+    def conditions(self, codes: Any, counted: Any) -> Iterable[Condition]:
+        """Every label must be a class, and every class must have a row that is `counted`, in each column."""
+        yield Condition("y", codes, codes >= 0, "one of the classes")
+        xp = namespace(codes, counted)
+        codes = xp.where(counted, codes, -1).reshape(len(codes), -1)
+        seen = (codes[None] == xp.arange(len(self))[:, None, None]).any(axis=1).all(axis=1)
+        which = "each class" if is_traced(seen, self.traced) else f"class {_show(self.classes[seen.argmin()])}"
+        yield Condition(f"The total weight of {which} in y", 0, seen.all(), "positive")
+
     def encode(self, y: Any) -> Any:
         """Class indices. A label that is no class is an error, or -1 if traced. Traced text is given as indices."""
         classes = self.classes
@@ -33,11 +43,14 @@ class Labels(Pytree):
             matches = jnp.asarray(y)[..., None] == jnp.asarray(classes).reshape((1,) * y.ndim + (-1,))
             return jnp.where(matches.any(axis=-1), matches.argmax(axis=-1), -1).astype(jnp.int32)
         y, classes = np.asarray(y), np.asarray(classes)
-        if _is_numeric(y) != _is_numeric(classes) and y.dtype != object:
+        if _is_numeric(y) != _is_numeric(classes) and object not in (y.dtype, classes.dtype):
             codes, unknown = np.zeros(y.shape), np.ones(y.shape, bool)
+        elif len(self) == 2:
+            codes = y == classes[1]
+            unknown = ~codes & (y != classes[0])
         else:
-            codes = y == classes[1] if len(self) == 2 else np.minimum(np.searchsorted(classes, y), len(self) - 1)
-            unknown = ~codes & (y != classes[0]) if len(self) == 2 else classes[codes] != y
+            codes = np.minimum(np.searchsorted(classes, y), len(self) - 1)
+            unknown = classes[codes] != y
         if unknown.any():
             at = first(unknown)
             raise ValueError(f"y is {_show(y[at])} at {place(at)}, which is not among the classes {Frozen(classes)}.")
@@ -61,10 +74,7 @@ class Labels(Pytree):
 def find_labels(y: Any, classes: Any, binary: bool, loss_name: str) -> Labels:
     """The classes of `y`, or those given."""
     if classes is not None:
-        classes = np.arange(classes) if isinstance(classes, int) else as_values("classes", classes)
-        labels = (
-            Labels(None, jnp.sort(classes)) if is_traced(classes) else Labels(Frozen(_distinct("classes", classes)))
-        )
+        labels = _given_labels(classes)
     elif not is_traced(y):
         labels = Labels(Frozen(_distinct("y", y)))
     elif binary:
@@ -86,6 +96,13 @@ def find_labels(y: Any, classes: Any, binary: bool, loss_name: str) -> Labels:
             "For more classes use families.Categorical(), and for proportions families.Binomial()."
         )
     return labels
+
+
+def _given_labels(classes: Any) -> Labels:
+    values = np.arange(classes) if isinstance(classes, int | np.integer) else as_values("classes", classes)
+    if values.ndim != 1 or len(values) < 2:
+        raise ValueError(f"classes must list two labels or more, or be their number, but is {classes!r}.")
+    return Labels(None, jnp.sort(values)) if is_traced(values) else Labels(Frozen(_distinct("classes", values)))
 
 
 def _distinct(name: str, y: Any) -> np.ndarray:

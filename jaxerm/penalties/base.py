@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxerm.core.arrays import as_array
+from jaxerm.core.arrays import as_array, by_row
 from jaxerm.core.component import Component, Condition
 
 
@@ -88,13 +89,26 @@ class Penalty(Component):
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         """Raise unless the settings suit coefficients of this shape."""
-        for name, value in vars(self).items():
-            if np.shape(value) == () or (name in self.per_column and np.shape(value) in (shape[:1], shape)):
+        for field in dataclasses.fields(self):  # type: ignore[arg-type]
+            if field.metadata.get("static") or (value := getattr(self, field.name)) is field.default:
                 continue
-            problem = f"{type(self).__name__}'s {name} has shape {np.shape(value)}, but must"
-            if name in self.per_column:
-                raise ValueError(f"{problem} have one entry for each of X's {shape[0]} columns.")
-            raise ValueError(f"{problem} be one number. For a grid of values use erm.path or jax.vmap.")
+            if field.name not in self.per_column:
+                self._check_number(field.name)
+            elif np.shape(value) not in ((), shape[:1], shape):
+                raise ValueError(
+                    f"{type(self).__name__}'s {field.name} has shape {np.shape(value)}, "
+                    f"but must have one entry for each of X's {shape[0]} columns."
+                )
+
+    def _check_number(self, name: str) -> None:
+        value, name = getattr(self, name), f"{type(self).__name__}'s {name}"
+        if value is None or isinstance(value, str | complex):
+            raise ValueError(f"{name} must be a number, but is {value!r}.")
+        if np.ndim(value):
+            raise ValueError(
+                f"{name} has shape {np.shape(value)}, but must be one number. "
+                "For a grid of values use erm.path or jax.vmap."
+            )
 
     @property
     def terms(self) -> tuple["Penalty", ...]:
@@ -195,10 +209,9 @@ class Sum(Composite):
         for part in self.parts:
             yield from part.conditions()
         boxes: list[Any] = [part for part in self.parts if hasattr(part, "lower")]
-        for box in boxes:
-            for other in boxes:
-                if other is not box:
-                    yield Condition(f"{box!r}'s lower", box.lower, box.lower <= other.upper, f"within {other!r}")
+        for box, other in itertools.permutations(boxes, 2):
+            holds = by_row(box.lower, other.upper) <= by_row(other.upper, box.lower)
+            yield Condition(f"{box!r}'s lower", box.lower, holds, f"within {other!r}")
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.parts))

@@ -33,7 +33,7 @@ class _Interval(Penalty):
 
 
 class Box(_Interval):
-    """The constraint lower <= coef <= upper. A bound is one number or one a column, and may be infinite.
+    """The constraint lower <= coef <= upper. A bound is one number or one a column, and may be infinite or None.
 
     >>> Box(0.0, [1.0, 5.0, 5.0]).prox(jnp.array([3.0, 0.5, -4.0]), step=1.0).tolist()
     [1.0, 0.5, 0.0]
@@ -44,9 +44,8 @@ class Box(_Interval):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(
-            lower=-np.inf if self.lower is None else self.lower, upper=np.inf if self.upper is None else self.upper
-        )
+        self._set(lower=-np.inf if self.lower is None else self.lower)
+        self._set(upper=np.inf if self.upper is None else self.upper)
 
     def conditions(self) -> Iterable[Condition]:
         lower, upper = by_row(self.lower, self.upper), by_row(self.upper, self.lower)

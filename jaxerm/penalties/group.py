@@ -76,8 +76,7 @@ class GroupLasso(Penalty):
                 f"GroupLasso's weights has shape {np.shape(self.weights)}, but there are {total} groups. "
                 "Give one weight a group, in the sorted order of the ids."
             )
-        if np.ndim(self.lam):
-            raise ValueError("GroupLasso's lam must be one number. For a grid of values use erm.path or jax.vmap.")
+        self._check_number("lam")
 
     def conditions(self) -> Iterable[Condition]:
         return not_negative(self, "lam", "weights")

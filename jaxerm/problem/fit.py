@@ -104,9 +104,10 @@ class Fit(Pytree):
         """The labels if the loss classifies, and otherwise the mean of y."""
         if self.labels is None:
             return self._mean(X, offset)
-        values = (
-            self._mean(X, offset) - 0.5 if self.loss.target is Target.BITS else self.decision_function(X, offset=offset)
-        )
+        if self.loss.target is Target.BITS:  # under some links the even chance is not at score 0
+            values = self._mean(X, offset) - 0.5
+        else:
+            values = self.decision_function(X, offset=offset)
         xp, lanes = namespace(values), np.ndim(self.objective)
         if self.loss.target is Target.INDICES:
             codes = xp.where(xp.isnan(values).any(axis=-1), -1, values.argmax(axis=-1))

@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxerm.core.arrays import by_row, epsilon, ratio
+from jaxerm.core.arrays import by_row, epsilon
 from jaxerm.core.component import brief
 from jaxerm.data.origin import shift, typical_rows
 from jaxerm.data.precision import snapshot
+from jaxerm.linalg.design import Design
 from jaxerm.models import LinearParams
 from jaxerm.penalties.base import Unpenalised
 from jaxerm.problem.fit import Fit
@@ -36,11 +37,8 @@ class KKT(NamedTuple):
     satisfied: Any
 
     def __repr__(self) -> str:
-        return (
-            "KKT("
-            + ", ".join(f"{name}={brief(getattr(self, name))}" for name in ("satisfied", "residual", "feasible"))
-            + ")"
-        )
+        shown = [f"{name}={brief(getattr(self, name))}" for name in ("satisfied", "residual", "feasible")]
+        return f"KKT({', '.join(shown)})"
 
 
 def kkt(problem: Risk, fit: Fit | LinearParams, *, tol: float | None = None) -> KKT:
@@ -49,53 +47,58 @@ def kkt(problem: Risk, fit: Fit | LinearParams, *, tol: float | None = None) -> 
     `tol` is by default 1e-6, or 1e-3 in float32.
 
     >>> risk = Risk([[-1.0], [1.0]], [0.0, 4.0])
-    >>> [bool(kkt(risk, LinearParams(jnp.array([slope]), 2.0)).satisfied) for slope in (2.0, 1.9)]
+    >>> [bool(kkt(risk, LinearParams([slope], 2.0)).satisfied) for slope in (2.0, 1.9)]
     [True, False]
     """
-    risk, params = snapshot(problem), fit.params if isinstance(fit, Fit) else LinearParams(*fit)
-    if (found := jnp.shape(params.coef)) != (wanted := (risk.X.shape[1], *risk.score_shape[1:])):
-        raise ValueError(f"The fit's coef has shape {found}, but the risk's has {wanted}. Check one fit at a time.")
-    precision = risk.precision(params)
-    X, origin = shift(
-        risk.X, typical_rows(len(risk.X), risk.weights) if risk.model.intercept else None, precision.dtype
-    )
-    tol = (1e-6 if precision.dtype.itemsize == 8 else 1e-3) if tol is None else tol
+    risk = snapshot(problem)
+    params = risk.checked_params("fit", fit.params if isinstance(fit, Fit) else fit)
+    precision = risk.precision(params, tol)
+    if tol is None:
+        tol = 1e-6 if precision.dtype.itemsize == 8 else 1e-3
+    rows = typical_rows(len(risk.X), risk.weights) if risk.model.intercept else None
+    X, origin = shift(risk.X, rows, precision.dtype)
     return precision.run(_report, risk._with(X=X).cast(precision), *precision.cast((origin.point, params, tol)))
 
 
 @jax.jit
 def _report(risk: Risk, origin: Array, params: LinearParams, tol: Array) -> KKT:
+    """`origin` has been taken from the risk's X, but `params` are for X as it was."""
+    coef, penalty = params.coef, risk.penalty or Unpenalised()
     with jax.default_matmul_precision("highest"):
-        coef, moved = params.coef, params._replace(intercept=params.intercept + origin @ params.coef)
+        moved = params._replace(intercept=params.intercept + origin @ coef)
         value, gradient = jax.value_and_grad(lambda params: risk.mean_loss(risk.scores(params)))(moved)
         design = risk.model.design(risk.X, risk.shares(), origin)
-        scales, _ = build_objective(risk, design, tol)
-    pull = gradient.intercept * risk.model.intercept
-    across = pull[None] if pull.ndim else pull
-    metric, unit = (vector.reshape(-1, *coef.shape[1:]) for vector in (scales.metric, scales.unit))
-    stiffness = scales.stiffness.reshape(pull.shape)
+        stiffness, unit = _null_scales(risk, design, tol)
+
+    def per_column(values: Array) -> Array:
+        return by_row(values, coef)
+
+    def per_output(values: Array) -> Array:
+        return jnp.broadcast_to(values, coef.shape)
 
     # A proximal gradient step in the penalty's units, with the intercept taken at the columns' means.
-    scale, penalty = by_row(design.scale, coef), risk.penalty or Unpenalised()
-    x, step = coef / scale, 1 / metric[: len(coef)]
-    slope = (gradient.coef - by_row(design.centre, coef) * across) * scale
-    violations = LinearParams(
-        jnp.abs(x - penalty.prox(x - step * slope, step)) / jnp.sqrt(step), jnp.abs(pull) / jnp.sqrt(stiffness)
-    )
+    pull = gradient.intercept * risk.model.intercept
+    x = coef / per_column(design.scale)
+    slope = (gradient.coef - per_column(design.centre) * per_output(pull)) * per_column(design.scale)
+    step = 1 / (per_column(jnp.where(design.norms > 0, design.norms, 1)) * per_output(stiffness))
+    violation = jnp.abs(x - penalty.prox(x - step * slope, step)) / jnp.sqrt(step)
 
     # Scores are known no better than the terms that they are summed from.
-    terms = jnp.sum(
-        jnp.abs(coef) * by_row(jnp.abs(origin + design.centre) + jnp.sqrt(design.norms) / design.scale, coef), axis=0
+    sizes = jnp.abs(origin + design.centre) + jnp.sqrt(design.norms) / design.scale
+    terms = jnp.sum(jnp.abs(coef) * per_column(sizes), axis=0) + jnp.abs(params.intercept)
+    rounding = 2 * epsilon(coef) * terms * jnp.sqrt(stiffness)
+    stationarity = LinearParams(
+        jnp.maximum(violation - per_output(rounding), 0) / per_output(unit),
+        jnp.maximum(jnp.abs(pull) / jnp.sqrt(stiffness) - rounding, 0) / unit,
     )
-    rounding = 2 * epsilon(coef) * (terms + jnp.abs(params.intercept)) * jnp.sqrt(stiffness)
-    stationarity = jax.tree.map(
-        lambda violation: ratio(
-            jnp.maximum(violation - jnp.broadcast_to(rounding, violation.shape), 0),
-            jnp.broadcast_to(unit[0], violation.shape),
-        ),
-        violations,
-    )
+
     residual = jnp.maximum(jnp.max(stationarity.coef), jnp.max(stationarity.intercept))
     feasible = jnp.isfinite(value + penalty(x))
-    gradient = gradient._replace(coef=gradient.coef + by_row(origin, coef) * across)
+    gradient = gradient._replace(coef=gradient.coef + per_column(origin) * per_output(pull))
     return KKT(residual, stationarity, gradient, feasible, feasible & (residual <= tol))
+
+
+def _null_scales(risk: Risk, design: Design, tol: Array) -> tuple[Array, Array]:
+    """For each output, the loss's typical curvature and slope at the null model. They depend on the risk alone."""
+    null, shape = build_objective(risk, design, tol)[0], risk.score_shape[1:]
+    return null.stiffness.reshape(shape), null.unit[: null.outputs].reshape(shape)

@@ -6,10 +6,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jaxerm.core.arrays import by_row, is_traced, namespace
+from jaxerm.core.arrays import by_row, is_traced
 from jaxerm.core.component import Condition, Pytree
 from jaxerm.data.checks import as_matrix, as_numbers, as_values, check_finite, enforce, on_host
 from jaxerm.data.labels import Labels, find_labels
@@ -36,7 +35,7 @@ class Risk(Pytree):
         classes: the labels, or their number. Needed only for `Categorical` with a traced `y`.
 
     >>> risk = Risk([[0.0], [1.0]], [1.0, 3.0])
-    >>> float(risk.objective(LinearParams(coef=np.array([2.0]), intercept=0.0)))
+    >>> float(risk.objective(LinearParams(coef=[2.0], intercept=0.0)))
     0.5
     """
 
@@ -54,7 +53,7 @@ class Risk(Pytree):
         X: Any,
         y: Any,
         *,
-        model: Linear = Linear(),  # noqa: B008 (immutable)
+        model: Linear = Linear(),
         loss: Any = None,
         penalty: Penalty | None = None,
         weights: Any = None,
@@ -101,14 +100,8 @@ class Risk(Pytree):
             counted = by_row(weights > 0, self.target)
         if self.labels is None:
             yield from self.loss.target_conditions(self.target)
-            return
-        yield Condition("y", self.target, self.target >= 0, "one of the classes")
-        xp = namespace(self.target, counted)
-        codes = xp.where(counted, self.target, -1).reshape(len(self.target), -1)
-        seen = (codes[None] == xp.arange(len(self.labels))[:, None, None]).any(axis=1).all(axis=1)
-        if is_traced(seen, self.labels.traced) or not seen.all():
-            name = "each" if is_traced(seen, self.labels.traced) else repr(self.labels.classes.tolist()[seen.argmin()])
-            yield Condition(f"The weight of class {name} in y", 0, seen.all(), "positive, in each column")
+        else:
+            yield from self.labels.conditions(self.target, counted)
 
     @property
     def y(self) -> Any:
@@ -142,9 +135,22 @@ class Risk(Pytree):
 
     def objective(self, params: LinearParams) -> Any:
         """The value of the risk at these parameters."""
-        risk = snapshot(self)
-        precision = risk.precision(*params)
-        return precision.run(_objective, risk.cast(precision), precision.cast(LinearParams(*params)))
+        risk, params = snapshot(self), self.checked_params("params", params)
+        precision = risk.precision(params)
+        return precision.run(_objective, risk.cast(precision), precision.cast(params))
+
+    def checked_params(self, name: str, params: Any) -> LinearParams:
+        """The pair (coef, intercept) as arrays, if they have this risk's shapes."""
+        shapes = ((self.X.shape[1], *self.score_shape[1:]), self.score_shape[1:])
+        found = f"is a {type(params).__name__}"
+        if isinstance(params, tuple) and len(params) == 2:
+            coef, intercept = (as_numbers(name, part) for part in params)
+            if (coef.shape, intercept.shape) == shapes:
+                return LinearParams(coef, intercept)
+            found = f"has shapes {coef.shape} and {intercept.shape}"
+        raise ValueError(
+            f"{name} must hold one fit's coef of shape {shapes[0]} and intercept of shape {shapes[1]}, but {found}."
+        )
 
     def precision(self, *others: Any) -> Precision:
         """The precision of a call on this risk and some other settings."""

@@ -56,11 +56,9 @@ def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, tol: float, max_ste
 def _runaway(risk: Risk, culprit: int) -> str:
     if culprit < 0:
         y = np.asarray(risk.y)
-        seen = (
-            f"y is all {'zero' if y.flat[0] == 0 else y.flat[0]}"
-            if (y == y.flat[0]).all()
-            else "every counted y is at the edge of its range"
-        )
+        seen = "every counted y is at the edge of its range"
+        if (y == y.flat[0]).all():
+            seen = f"y is all {y.flat[0] or 'zero'}"
         return f"{seen}, so the intercept runs off to infinity, and no penalty holds it."
     column = culprit // int(np.prod(risk.score_shape[1:]))
     what = "the classes are separated" if risk.labels is not None else "rows at the edge of y's range are separated"
@@ -76,7 +74,7 @@ def _explain_input(risk: Risk) -> None:
     risk.replace()
     X = np.asarray(risk.X)
     weights = None if risk.weights is None else np.asarray(risk.weights, float)
-    with np.errstate(over="ignore", invalid="ignore"):
+    with np.errstate(all="ignore"):
         mean = np.average(X.astype(float), axis=0, weights=weights)
         spread = np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weights))
         blurred = np.where(spread > 1e-12 * abs(mean), abs(mean) / spread, 0)
