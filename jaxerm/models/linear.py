@@ -34,11 +34,11 @@ class Linear(Component):
         scores = X @ params.coef
         return scores + (params.intercept[None] if jnp.ndim(params.intercept) else params.intercept)
 
-    def penalised(self, params: LinearParams, X: Array, weights: Array) -> Array:
+    def penalised(self, params: LinearParams, X: Array, weights: Array | None) -> Array:
         """What the penalty applies to."""
         return params.coef / by_row(self.design(X, weights).scale, params.coef) if self.standardize else params.coef
 
-    def design(self, X: Array, weights: Array, origin: Array | float = 0.0) -> Design:
+    def design(self, X: Array, weights: Array | None, origin: Array | float = 0.0) -> Design:
         """The design matrix whose coefficients are those that the penalty applies to, for X + origin.
 
         A column that is constant to within float64 rounding counts as constant.

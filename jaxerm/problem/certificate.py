@@ -9,7 +9,7 @@ that much curvature added about x. The gap then bounds objective(x) - objective(
 rounding in the gradient cannot make it infinite.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -23,6 +23,15 @@ if TYPE_CHECKING:
     from jaxerm.problem.linear import LinearObjective, Rows
 
 
+class _Dual(NamedTuple):
+    """The dual point that a Newton step on the free unknowns predicts."""
+
+    pull: Array  # minus the gradient
+    slack: Array | None  # how far off `pull` may be
+    move: Array | None  # of the scores, which the squared loss can do without
+    decrement: Array  # the step's squared length in the Hessian's norm
+
+
 def certify(problem: "LinearObjective", point: Point, thorough: Array, bound: Array | None) -> Verdict:
     loss, allowed = problem.rows.loss, problem.tol * problem.scale
     residual = problem.residual(point)
@@ -31,9 +40,9 @@ def certify(problem: "LinearObjective", point: Point, thorough: Array, bound: Ar
     examine = (stationary | thorough) & ~vouched
     free = problem.penalty.free(point.x)
 
-    move, pull = _orthogonal_dual(problem, point, free, examine)
-    shrink, penalty_gap = _penalty_gap(problem, point.x, pull)
-    gap = jnp.maximum(penalty_gap + _loss_gap(problem, point, move, shrink), 0)
+    dual = _orthogonal_dual(problem, point, free, examine)
+    shrink, penalty_gap = _penalty_gap(problem, point.x, free, dual)
+    gap = jnp.maximum(penalty_gap + _loss_gap(problem, point, dual, shrink), 0)
     gap = gap if bound is None else jnp.where(vouched, bound, gap)
     no_minimum, culprit = recedes(problem, point, free, examine)
     optimal = stationary & (gap <= allowed) & ~no_minimum
@@ -41,58 +50,68 @@ def certify(problem: "LinearObjective", point: Point, thorough: Array, bound: Ar
     return Verdict(residual, gap if known else jnp.full_like(gap, jnp.nan), optimal, no_minimum, culprit)
 
 
-def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, examine: Array) -> tuple[Array, Array]:
-    """The change of scores in a Newton step on the free unknowns, and minus the gradient that it predicts."""
+def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, examine: Array) -> _Dual:
+    rows, outputs = problem.rows, problem.outputs
     curvature, slight = problem.curvature(point), epsilon(point.x) * problem.metric
-    move, gradient = jnp.zeros_like(point.extras.scores), point.gradient
-    if (pull := point.extras.pull) is not None:  # the intercept's step needs no pass over X
-        step = -ratio(gradient[-problem.outputs :], pull[-1])[None]
-        move, gradient = move + step, gradient + (pull * step).ravel()
+    gradient, slack, move = point.gradient, None, None if rows.loss.quadratic else jnp.zeros_like(point.scores)
+    decrement = jnp.zeros_like(point.value)
+    if problem.design.intercept and move is None:  # centring has parted the intercept from the columns
+        decrement, gradient = jnp.sum(gradient[-outputs:] ** 2), jnp.where(problem.penalty.penalised, gradient, 0)
+    elif problem.design.intercept and not rows.coupled:
+        # If only the intercept is free, its step needs no pass over X. Centred columns feel it only through the
+        # curvature's spread about its mean, and Cauchy-Schwarz bounds by how much.
+        mean = jnp.sum(curvature.diagonal, axis=0)
+        step = jnp.where(jnp.any(free[:-outputs]), 0, -ratio(gradient[-outputs:], mean))
+        spread = jnp.sqrt(rows.mean((ratio(curvature.diagonal, rows.weights) - mean[None]) ** 2))
+        slack = (jnp.sqrt(jnp.pad(problem.design.norms, (0, 1)))[:, None] * (spread * jnp.abs(step))[None]).ravel()
+        move, gradient = move + step[None], gradient.at[-outputs:].add(mean * step)
 
-    def apply(direction: Array) -> tuple[Array, tuple[Array, Array]]:
-        move = problem.times(direction)
-        change = problem.transposed_times(curvature.times(move))
-        return jnp.where(free, change + slight * direction, 0), (move, change)
+    def apply(direction: Array) -> tuple[Array, tuple[Array | None, Array]]:
+        shift = problem.times(direction)
+        change = problem.transposed_times(curvature.times(shift))
+        return jnp.where(free, change + slight * direction, 0), (None if move is None else shift, change)
 
-    move, gradient = conjugate_gradient(
+    step, _, (move, gradient) = conjugate_gradient(
         apply,
         Solution(jnp.zeros_like(gradient), jnp.where(free, -gradient, 0), (move, gradient)),
         lambda left: left / problem.metric,
         lambda left: examine & (jnp.sum(left * (left / slight)) > problem.tol * problem.scale / 4),
         limit=min(20 + 10 * len(gradient), 2000),
-    ).image
-    return move, -gradient
+    )
+    decrement += jnp.abs(jnp.vdot(step, point.gradient)) if move is None else jnp.sum(move * curvature.times(move))
+    return _Dual(-gradient, slack, move, decrement)
 
 
-def _penalty_gap(problem: "LinearObjective", x: Array, pull: Array) -> tuple[Array, Array]:
+def _penalty_gap(problem: "LinearObjective", x: Array, free: Array, dual: _Dual) -> tuple[Array, Array]:
     """How much to shrink the dual point, and the penalty's Fenchel-Young gap there."""
     penalty, slight = problem.penalty, epsilon(x) * problem.metric
+
+    pull = dual.pull if dual.slack is None else dual.pull + jnp.sign(dual.pull) * dual.slack
 
     def reach(pull: Array) -> Array:
         """The z that maximises pull . z - penalty(z) - slight / 2 |z - x|^2."""
         return penalty.prox(x + pull / slight, 1 / slight)
 
-    beyond = jnp.abs(reach(pull) - x) * slight  # how far the pull is outside the conjugate's domain
+    beyond = jnp.where(free, 0, jnp.abs(reach(pull) - x) * slight)  # how far the pull is outside the conjugate's domain
     share = problem.tol * problem.scale / (4 * (1 + jnp.sum(x != 0, dtype=x.dtype)))
     shrink = 1 - jnp.minimum(jnp.max(jnp.where(beyond * (beyond / slight) > share, ratio(beyond, jnp.abs(pull)), 0)), 1)
     z = reach(shrink * pull)
-    return shrink, jnp.sum((shrink * pull - slight * (z - x) / 2) * (z - x)) + penalty(x) - penalty(z)
+    terms = (shrink * pull - slight * (z - x) / 2) * (z - x) + (0 if dual.slack is None else 2 * dual.slack * jnp.abs(x))
+    return shrink, jnp.sum(terms) + penalty(x) - penalty(z)
 
 
-def _loss_gap(problem: "LinearObjective", point: Point, move: Array, shrink: Array) -> Array:
+def _loss_gap(problem: "LinearObjective", point: Point, dual: _Dual, shrink: Array) -> Array:
     """A bound on the loss's Fenchel-Young gap at the slopes shrink * (slope + curvature * move)."""
-    rows, scores = problem.rows, point.extras.scores
-    loss, slope = rows.loss, rows.loss.slope(scores, rows.y)
-    if loss.quadratic:
-        return jnp.sum(rows.mean((shrink * (slope + move) - slope) ** 2)) / 2
-    decrement = jnp.sum(move * problem.curvature(point).times(move))
+    rows, scores, loss, move, decrement = problem.rows, point.scores, problem.rows.loss, dual.move, dual.decrement
+    if move is None:  # the step is a projection of the residuals, so this is exact
+        return (1 - shrink) ** 2 * point.value + shrink * (1 - shrink / 2) * decrement
     if not (loss.convex and loss.has_floor):  # an estimate, which only helps to decide when to stop
         return decrement + (1 - shrink) ** 2 * problem.scale
     # The gap is convex in the slopes, and at slope 0 it is the excess.
     if rows.coupled:  # over a move this short, softmax keeps over half its curvature
         short = jnp.max(jnp.where(rows.weights > 0, jnp.abs(move), 0)) <= 0.1
         return jnp.where(short | (shrink == 0), shrink * decrement + (1 - shrink) * point.value, jnp.inf)
-    curvature = loss.curvature(scores, rows.y)
+    slope, curvature = loss.slope(scores, rows.y), loss.curvature(scores, rows.y)
     turned = curvature * move
     direct = _parabola_gap(rows, scores, curvature, shrink * turned - (1 - shrink) * slope)
     mixed = (1 - shrink) * loss.excess(scores, rows.y)

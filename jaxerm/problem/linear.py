@@ -1,5 +1,6 @@
 """The objective of a linear model, in the coefficients of its design matrix."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -7,7 +8,8 @@ from jax import Array
 
 from jaxerm.core.arrays import epsilon
 from jaxerm.core.component import static
-from jaxerm.linalg.design import Curvature, Design
+from jaxerm.linalg.design import Design
+from jaxerm.linalg.gram import Curvature, Sketch, full_gram
 from jaxerm.losses.base import Loss, Target
 from jaxerm.models import LinearParams
 from jaxerm.problem.certificate import certify
@@ -39,11 +41,6 @@ class Rows(NamedTuple):
         coupling = self.loss.coupling(scores, self.y)
         diagonal = self.weights * (self.loss.newton_curvature(scores, self.y) + least)
         return Curvature(diagonal, None if coupling is None else jnp.sqrt(self.weights) * coupling)
-
-
-class Extras(NamedTuple):
-    scores: Array
-    pull: Array | None  # the Hessian's columns for the intercepts, where the certificate uses them
 
 
 class Report(NamedTuple):
@@ -82,20 +79,28 @@ class LinearObjective(Objective):
 
     def point(self, x: Array, scores: Array) -> Point:
         """`evaluate`, where the scores are known."""
-        rows, pull = self.rows, None
-        if self.design.intercept and not (rows.loss.quadratic or rows.coupled):
-            # A second vector costs almost nothing in the same pass over X.
-            both = self.design.transposed_times(jnp.concatenate([rows.slopes(scores), rows.curvature(scores)[0]], 1))
-            gradient, pull = both[:, : self.outputs].ravel(), both[:, self.outputs :]
-        else:
-            gradient = self.transposed_times(rows.slopes(scores))
-        return Point(x, rows.excess(scores), gradient, Extras(scores, pull))
+        gradient = self.design.transposed_times(self.rows.slopes(scores), alone=not self.rows.loss.quadratic)
+        return Point(x, self.rows.excess(scores), gradient.ravel(), scores)
+
+    def ray(self, start: Point, direction: Array) -> Callable[[Array, Array], tuple[Point, Array]]:
+        """Scores are linear in t, so a whole line search takes one product with X."""
+        move = self.design.times(direction.reshape(-1, self.outputs), alone=True)
+        move = jnp.where(self.rows.weights > 0, move, 0) if self.weighted else move
+
+        def probe(t: Array, x: Array) -> tuple[Point, Array]:
+            scores = start.scores + t * move
+            return Point(x, self.rows.excess(scores), start.gradient, scores), jnp.sum(self.rows.slopes(scores) * move)
+
+        return probe
+
+    def complete(self, point: Point) -> Point:
+        return self.point(point.x, point.scores)._replace(value=point.value)
 
     def curvature(self, point: Point, damping: Array | float = 0.0) -> Curvature:
-        return self.rows.curvature(point.extras.scores, damping * self.stiffness[None])
+        return self.rows.curvature(point.scores, damping * self.stiffness[None])
 
-    def hessian(self, point: Point, damping: Array, share: Array | float = 1.0) -> Array:
-        return self.design.full_gram(self.curvature(point, damping), share)
+    def hessian(self, point: Point, damping: Array, sketch: Sketch) -> Array:
+        return full_gram(self.design, self.curvature(point, damping), sketch)
 
     def gauge(self, x: Array) -> Array | float:
         """Curvature for the moves that add one number to all of a row's coupled scores, which change nothing."""
@@ -133,4 +138,4 @@ class LinearObjective(Objective):
 
     def report(self, point: Point) -> Report:
         penalty = self.penalty(point.x) - self.penalty.constant(point.x)
-        return Report(point.x, point.value + self.floor + penalty, -self.rows.slopes(point.extras.scores))
+        return Report(point.x, point.value + self.floor + penalty, -self.rows.slopes(point.scores))

@@ -83,11 +83,10 @@ def _with_scales(problem: LinearObjective, scores: Array) -> LinearObjective:
     rounding = (
         stiffness * rows.mean(scores**2) * (100 * epsilon(scores)) ** 2 / jnp.maximum(problem.tol, epsilon(scores))
     )
-    norms = jnp.append(design.norms, jnp.ones(int(design.intercept), scores.dtype))
     unit = jnp.sqrt(jnp.maximum(energy, jnp.maximum(rounding, jnp.finfo(scores.dtype).tiny)))
     return problem._with(
         stiffness=stiffness,
-        metric=(jnp.where(norms > 0, norms, 1)[:, None] * stiffness[None]).ravel(),
+        metric=(design.all_norms[:, None] * stiffness[None]).ravel(),
         unit=jnp.tile(unit, design.width),
         scale=jnp.maximum(excess if rows.loss.has_floor else jnp.sum(energy) / 2, jnp.sum(rounding)),
         floor=jnp.sum(rows.mean(rows.loss(scores, rows.y) - rows.loss.excess(scores, rows.y))),

@@ -1,11 +1,13 @@
 """A problem as solvers see it: a smooth function of one vector, plus a penalty."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxerm.core.component import Pytree
+from jaxerm.linalg.gram import Sketch
 from jaxerm.penalties.flat import FlatPenalty
 
 
@@ -15,7 +17,7 @@ class Point(NamedTuple):
     x: Array
     value: Array
     gradient: Array
-    extras: Any  # what the objective keeps for its own use
+    scores: Any  # the model's, if there is one
 
 
 class Verdict(NamedTuple):
@@ -48,6 +50,19 @@ class Objective(Pytree):
     def evaluate(self, x: Array) -> Point:
         raise NotImplementedError
 
+    def ray(self, start: Point, direction: Array) -> Callable[[Array, Array], tuple[Point, Array]]:
+        """A function of t and x = start.x + t * direction. It gives a point for `complete`, and the slope there."""
+
+        def probe(t: Array, x: Array) -> tuple[Point, Array]:
+            point = self.evaluate(x)
+            return point, jnp.vdot(point.gradient, direction)
+
+        return probe
+
+    def complete(self, point: Point) -> Point:
+        """A point of a `ray`, with whatever was left out to save time."""
+        return point
+
     def certify(self, point: Point, thorough: Array, bound: Array | None = None) -> Verdict:
         """Judge a point. The costly part of the gap is skipped while the residual is large, unless `thorough`.
 
@@ -59,7 +74,7 @@ class Objective(Pytree):
         """What a fit keeps of its last point."""
         raise NotImplementedError
 
-    def hessian(self, point: Point, damping: Array, share: Array | float = 1.0) -> Array:
+    def hessian(self, point: Point, damping: Array, sketch: Sketch) -> Array:
         """A positive semidefinite Hessian of the smooth part, plus about `damping` times the metric."""
         raise NotImplementedError
 

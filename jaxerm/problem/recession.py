@@ -7,7 +7,7 @@ from jax import Array, lax
 
 from jaxerm.core.arrays import epsilon, ratio
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
-from jaxerm.linalg.design import Curvature
+from jaxerm.linalg.gram import Curvature
 from jaxerm.problem.objective import Point
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ def recedes(problem: "LinearObjective", point: Point, free: Array, examine: Arra
     By the time that the gradient is small, the rows that run off have flat losses. The candidate is the part of x that
     moves only those rows, and the test is the objective far along it.
     """
-    rows, scores, eps = problem.rows, point.extras.scores, epsilon(point.x)
+    rows, scores, eps = problem.rows, point.scores, epsilon(point.x)
     nothing = jnp.array(False), jnp.int32(0)
     if not rows.loss.may_recede:
         return nothing
@@ -73,7 +73,7 @@ def _flat_share(problem: "LinearObjective") -> Array:
 
 def intercept_recedes(problem: "LinearObjective", point: Point) -> Array:
     """Whether every row of some target pulls its intercept the same way for ever, as counts that are all 0 do."""
-    rows, scores = problem.rows, point.extras.scores
+    rows, scores = problem.rows, point.scores
     slope = rows.loss.slope(scores, rows.y)
     sign = -jnp.sign(rows.mean(slope))[None]
     far = scores + sign * 1e6 * (1 + jnp.abs(scores))

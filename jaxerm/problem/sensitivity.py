@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from jaxerm.core.arrays import by_row, epsilon, ratio
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
-from jaxerm.linalg.design import tiled
 from jaxerm.linalg.factor import Cholesky
+from jaxerm.linalg.gram import partial_gram, tiled
 from jaxerm.models import LinearParams
 from jaxerm.problem.linear import LinearObjective, Report, Rows
 from jaxerm.problem.null_model import bare_objective, risk_rows, start_level
@@ -79,8 +79,7 @@ class Sensitivity(NamedTuple):
         """The Hessian's rough diagonal, and its inverse: exact if few unknowns move, and otherwise the diagonal's."""
         problem, design, total = self.problem, self.problem.design, len(x)
         curvature, ridge = problem.rows.curvature(self._scores(x)), problem.penalty.diagonal_curvature(x)
-        norms = jnp.append(design.norms, jnp.ones(int(design.intercept), x.dtype))
-        diagonal = (norms[:, None] * jnp.sum(curvature.diagonal, axis=0)[None]).ravel() + ridge
+        diagonal = (design.all_norms[:, None] * jnp.sum(curvature.diagonal, axis=0)[None]).ravel() + ridge
         diagonal = jnp.where(diagonal > 0, diagonal, 1)
 
         room = tiled(min(total, _DIRECT, (design.rows + 1) * problem.outputs))
@@ -88,7 +87,7 @@ class Sensitivity(NamedTuple):
         size = jnp.where(count <= room, count, 0)
         used = jnp.arange(room) < size
         unknowns = jnp.nonzero(moving, size=room, fill_value=0)[0].astype(jnp.int32)
-        gram = design.gram(curvature, unknowns, size, jnp.zeros((room, room), x.dtype))
+        gram = partial_gram(design, curvature, unknowns, size, jnp.zeros((room, room), x.dtype))
         gram = jnp.where(used[:, None] & used[None], gram + jnp.diag(ridge[unknowns]), 0)
         factor = Cholesky.of(gram, epsilon(x) ** 0.5)
 

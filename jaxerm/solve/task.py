@@ -42,7 +42,8 @@ class Task(Pytree):
         return self.risk if penalty is None else self.risk._with(penalty=penalty.with_strength(lam))
 
     def design(self) -> Design:
-        return self.risk.model.design(self.risk.X, self.risk.shares(), self.origin)
+        risk = self.risk
+        return risk.model.design(risk.X, None if risk.weights is None else risk.shares(), self.origin)
 
 
 class Result(NamedTuple):

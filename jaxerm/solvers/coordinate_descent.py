@@ -7,24 +7,34 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxerm.core.arrays import epsilon, ratio, stack_one
+from jaxerm.core.arrays import epsilon, index, ratio, stack_one
 from jaxerm.core.component import Condition, static
+from jaxerm.linalg.gram import Sketch, partial_gram
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.solvers import working_set
 from jaxerm.solvers.base import Solver, Window
 from jaxerm.solvers.driver import over_window
-from jaxerm.solvers.hessian_model import PRODUCT_SPEEDUP, Upkeep, above_rounding, secant_terms
+from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_terms
 from jaxerm.solvers.line_search import line_search
 from jaxerm.solvers.quadratic import Iterate, Quadratic, minimise_quadratic
 from jaxerm.solvers.working_set import WorkingSet
+
+
+class _Trend(NamedTuple):
+    """Where the path went in the last step, which suggests where it goes next."""
+
+    velocity: Array  # of x, as the strength changes
+    farthest: Point  # at the least strength tried
+    lam: Array  # that strength
 
 
 class _State(NamedTuple):
     chosen: WorkingSet
     gram: Array
     upkeep: Upkeep
-    lam: Array  # of the last step
+    coarse: Array  # whether the Gram matrix was computed in float32
+    trend: _Trend
 
 
 class CoordinateDescent(Solver):
@@ -52,13 +62,12 @@ class CoordinateDescent(Solver):
     def lookahead(self, problem: LinearObjective, lanes: int) -> int:
         if not problem.rows.loss.quadratic:
             return 1
-        return min(lanes, 128 if problem.design.width <= problem.design.rows else AHEAD)
+        return min(lanes, 128 if working_set.capacity(problem) >= len(problem.metric) else AHEAD)
 
     def init(self, problem: LinearObjective, point: Point) -> _State:
         room, dtype = working_set.capacity(problem), point.x.dtype
-        return _State(
-            working_set.empty(problem), jnp.zeros((room, room), dtype), Upkeep.start(dtype), jnp.zeros((), dtype)
-        )
+        trend = _Trend(jnp.zeros_like(point.x), point._replace(scores=None), jnp.full((), jnp.inf, dtype))
+        return _State(working_set.empty(problem), jnp.zeros((room, room), dtype), Upkeep.start(dtype), jnp.array(False), trend)
 
     def step_window(
         self, problem: LinearObjective, point: Point, state: _State, window: Window
@@ -79,7 +88,8 @@ class CoordinateDescent(Solver):
         places = jnp.where(used, unknowns, len(point.x))
         targets = jnp.broadcast_to(point.x, (len(ends.x), len(point.x))).at[:, places].set(ends.x, mode="drop")
         if problem.rows.loss.quadratic:
-            return over_window(problem.evaluate, targets), state
+            points = _evaluate_all(problem, point, targets, ends.x - start.x[None], state.chosen)
+            return points, state._replace(trend=state.trend._replace(farthest=index(points, -1)._replace(scores=None), lam=window.lams[-1]))
 
         new, length = line_search(problem, point, targets[0])
         step, informative = (
@@ -98,16 +108,39 @@ def _renew(problem: LinearObjective, point: Point, state: _State, window: Window
     total, lanes, quadratic = len(point.x), len(window.lams), problem.rows.loss.quadratic
     hardest = problem.at(jnp.min(window.lams)).penalty
     lacking = jnp.any(~state.chosen.member & (hardest.violation(point.x, point.gradient, problem.metric) > 0))
-    stale = ~(state.upkeep.debt < state.chosen.size**2 / (PRODUCT_SPEEDUP * total))
-    rebuild = lacking | (state.chosen.size == 0) | (stale & (not quadratic))
+    stale = ~(state.upkeep.debt < gram_cost(state.chosen.size, total))
+    # The Gram matrix only shapes steps, so float32 will do until it gets in the way.
+    coarse = (window.tries < 2) & (problem.tol >= 1e-5) if quadratic else window.tries < 12
+    rebuild = lacking | (state.chosen.size == 0) | (stale & (not quadratic)) | (state.coarse & ~coarse)
 
-    # A Gram matrix of this many columns costs no more than the gradients that check it.
-    least = min(int((PRODUCT_SPEEDUP * total * (1 + lanes / 2)) ** 0.5), max(problem.design.rows // 8, 32))
-    reach = jnp.clip(ratio(window.lams[0], jnp.min(window.lams)) * 1.2, 2, 1e6)
-    chosen = lax.cond(rebuild, lambda: working_set.choose(problem, point, reach, least), lambda: state.chosen)
-    curvature = problem.curvature(point, state.upkeep.damping)
-    gram = problem.design.gram(curvature, chosen.unknowns, jnp.where(rebuild, chosen.size, 0), state.gram)
-    return state._replace(chosen=chosen, gram=gram), rebuild
+    def choose() -> WorkingSet:
+        if lanes == 1:
+            near = working_set.nearness(problem, point, jnp.full_like(problem.tol, 4))
+        else:
+            lam = jnp.minimum(state.trend.lam, window.lams[0])
+            reach = jnp.clip(1.3 * ratio(lam, window.lams[-1]), 2, 1e6)
+            near = working_set.nearness(problem.at(lam), state.trend.farthest, reach)
+        # A second try keeps the first one's set and widens it, or two sets could take turns for ever.
+        again = window.tries > 0
+        least = min(int((25 * total * (1 + lanes / 2)) ** 0.5), max(problem.design.rows // 4, 64))
+        least = jnp.maximum(least, jnp.where(again & lacking, state.chosen.size * 5 // 4, 0))
+        return working_set.choose(problem, point, jnp.where(again & state.chosen.member, 1, near), least)
+
+    if total <= len(state.gram) and (gram_cost(total, total) <= lanes or total <= 64):  # choosing would cost more
+        chosen = working_set.everything(problem)
+    else:
+        chosen = lax.cond(rebuild, choose, lambda: state.chosen)
+    curvature, size = problem.curvature(point, state.upkeep.damping), jnp.where(rebuild, chosen.size, 0)
+    gram = partial_gram(problem.design, curvature, chosen.unknowns, size, state.gram, Sketch(coarse=coarse))
+    return state._replace(chosen=chosen, gram=gram, coarse=jnp.where(rebuild, coarse, state.coarse)), rebuild
+
+
+def _evaluate_all(problem: LinearObjective, point: Point, targets: Array, moves: Array, chosen: WorkingSet) -> Point:
+    """The points at `targets`, which differ from `point` by `moves` on the working set."""
+    if problem.outputs > 1 or 4 * len(chosen.unknowns) > len(point.x) or len(targets) == 1:
+        return over_window(problem.evaluate, targets)
+    scores = point.scores[None] + problem.design.times_some(moves, chosen.unknowns, chosen.size)[:, :, None]
+    return over_window(problem.point, targets, scores)
 
 
 def _follow(problem: LinearObjective, model: Quadratic, start: Iterate, unknowns: Array, window: Window) -> Iterate:
@@ -132,4 +165,5 @@ def _follow(problem: LinearObjective, model: Quadratic, start: Iterate, unknowns
     return lax.scan(solve, (start, jnp.zeros_like(start.x), window.lams[0]), window.lams)[1]
 
 
-AHEAD = 12
+import os
+AHEAD = int(os.environ.get('AHEAD',16))

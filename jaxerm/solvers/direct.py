@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxerm.core.arrays import epsilon, ratio
-from jaxerm.linalg.design import Curvature
 from jaxerm.linalg.factor import Cholesky, significant, triangular_factor
+from jaxerm.linalg.gram import Curvature, full_gram
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
@@ -49,14 +49,14 @@ class Direct(Solver):
 
 
 def _residuals(problem: LinearObjective, point: Point) -> Array:
-    return jnp.sqrt(problem.rows.weights) * (problem.rows.y - point.extras.scores)
+    return jnp.sqrt(problem.rows.weights) * (problem.rows.y - point.scores)
 
 
 def _by_columns(problem: LinearObjective, point: Point, ridges: Array, careful: Array) -> Array:
     """The step to the minimiser for each diagonal of ridge strengths, for X no wider than it is tall."""
     design, weights, width = problem.design, problem.rows.weights, problem.design.width
     x, gradient = point.x.reshape(width, -1), point.gradient.reshape(width, -1)
-    gram = design.full_gram(Curvature(weights))
+    gram = full_gram(design, Curvature(weights))
 
     def by_cholesky(ridge: Array) -> tuple[Array, Array]:
         factor = Cholesky.of(gram + jnp.diag(ridge))
@@ -67,7 +67,7 @@ def _by_columns(problem: LinearObjective, point: Point, ridges: Array, careful: 
 
         def batch(number: Array) -> Array:
             rows, exists = design.batch(number, batches)
-            entries = jnp.sqrt(weights[rows]) * design.block(rows, jnp.arange(width))
+            entries = jnp.sqrt(weights[rows]) * design.block(rows, jnp.arange(width)).T
             return jnp.where(exists[:, None], jnp.concatenate([entries, residuals[rows]], axis=1), 0)
 
         triangle = triangular_factor(batch, batches, width + problem.outputs, x.dtype)[:width]
@@ -106,7 +106,7 @@ def _by_rows(problem: LinearObjective, point: Point, ridges: Array, careful: Arr
     def batch(number: Array) -> Array:
         columns = number * size + jnp.arange(size)
         scales = units.at[columns].get(mode="fill", fill_value=0)
-        return (root * design.block(jnp.arange(design.rows), columns) * scales[None]).T
+        return root.T * design.block(jnp.arange(design.rows), columns) * scales[:, None]
 
     def by_eigenvalues() -> tuple[Array, Array]:
         blank = jnp.zeros((design.rows,) * 2, x.dtype)

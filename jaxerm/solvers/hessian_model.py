@@ -1,13 +1,16 @@
 """When a Hessian is worth computing again, and how to improve an old one meanwhile."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxerm.core.arrays import epsilon, ratio
 
-PRODUCT_SPEEDUP = 25  # a Gram matrix of m columns costs as much as m^2 / 25 columns of a gradient
+
+def gram_cost(size: Any, total: int) -> Any:
+    """About how many gradients in all the unknowns cost as much as a Gram matrix in some of them."""
+    return size * (size / 50 + 10) / total
 
 
 class Upkeep(NamedTuple):

@@ -8,11 +8,12 @@ from jax import Array, lax
 
 from jaxerm.core.arrays import epsilon, stack_one
 from jaxerm.linalg.factor import Cholesky
+from jaxerm.linalg.gram import Sketch
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, Window, needs_smooth_penalty
-from jaxerm.solvers.hessian_model import PRODUCT_SPEEDUP, Upkeep, above_rounding, secant_terms
+from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_terms
 from jaxerm.solvers.line_search import line_search
 
 _LARGEST = 10_000  # unknowns
@@ -50,10 +51,10 @@ class Newton(Solver):
         self, problem: LinearObjective, point: Point, state: _State, window: Window
     ) -> tuple[Point, _State]:
         problem, size = problem.at(window.lams[0]), len(point.x)
-        due = state.upkeep.debt >= state.share * size / PRODUCT_SPEEDUP
+        due = state.upkeep.debt >= state.share * gram_cost(size, size)
         hessian, factor, share = _factorise(problem, point, state, due)
         gradient = problem.total_gradient(point)
-        new, length = line_search(problem, point, point.x - factor.solve(gradient))
+        new, length = line_search(problem, point, point.x - factor.solve(gradient), flat=0.05)
 
         step, new_gradient = new.x - point.x, problem.total_gradient(new)
         change = jnp.where(above_rounding(step, new.x, problem.metric, problem.unit), new.gradient - point.gradient, 0)
@@ -67,8 +68,8 @@ class Newton(Solver):
         )
 
         # A sample's Hessian times its share is below the whole one, so this bounds the gap if the scores have settled.
-        settled = jnp.max(jnp.abs(new.extras.scores - point.extras.scores)) < 0.25
-        trusted = settled & factor.well_conditioned & (length == 1) & (contraction < 0.1) & (upkeep.damping == 0)
+        settled = jnp.max(jnp.abs(new.scores - point.scores)) < 0.25
+        trusted = settled & factor.well_conditioned & (length >= 1) & (contraction < 0.1) & (upkeep.damping == 0)
         bound = jnp.where(trusted, decrement / share, jnp.inf)
         share = jnp.where(due & (window.tries > 1) & ((length < 1) | (contraction > 0.25)), 1, share)
         return stack_one(new), _State(hessian, upkeep, share, bound)
@@ -91,10 +92,10 @@ def _factorise(problem: LinearObjective, point: Point, state: _State, due: Array
 
     def attempt(carry: tuple[Array, Cholesky, Array, Array, Array, Array]) -> tuple:
         hessian, _, share, jitter, due, _ = carry
-        hessian = lax.cond(due, lambda: problem.hessian(point, state.upkeep.damping, share), lambda: hessian)
+        hessian = lax.cond(due, lambda: problem.hessian(point, state.upkeep.damping, Sketch(share, share < 1)), lambda: hessian)
         diagonal = ridge + eps * problem.metric
         factor = Cholesky.of(hessian + jnp.diag(diagonal) + problem.gauge(point.x), jitter)
-        missed = (share < 1) & ~factor.well_conditioned
+        missed = (share < 1) & ~(factor.least_pivot > 1e-4)
         broken = ~(factor.least_pivot > eps) & (jitter < 1)
         return (
             hessian,

@@ -172,4 +172,5 @@ def _backtrack(penalty: FlatPenalty, start: Iterate, end: Iterate) -> Iterate:
     return Iterate(jnp.where(t == 1, end.x, start.x + t * move), start.gradient + t * turn)
 
 
-OFF = 0.3
+import os
+OFF = float(os.environ.get('OFF',.3))

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxerm.linalg.design import tiled
+from jaxerm.core.arrays import ratio
+from jaxerm.linalg.gram import tiled
 from jaxerm.linalg.scalar import CHUNK
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
@@ -35,22 +36,32 @@ def empty(problem: LinearObjective) -> WorkingSet:
     return WorkingSet(jnp.zeros(capacity(problem), jnp.int32), jnp.int32(0), jnp.zeros(len(problem.metric), bool))
 
 
-def choose(problem: LinearObjective, point: Point, reach: Array, least: int) -> WorkingSet:
-    """The unknowns that move now, and those that would if the loss pulled `reach` times as hard.
+def everything(problem: LinearObjective) -> WorkingSet:
+    total, blocks = len(problem.metric), problem.penalty.blocks
+    unknowns = jnp.arange(total) if blocks is None else jnp.argsort(blocks.ids)
+    return WorkingSet(jnp.pad(unknowns.astype(jnp.int32), (0, capacity(problem) - total)), jnp.int32(total), jnp.ones(total, bool))
 
-    The strongest come first, and the set is at most twice the moving ones, or `least`.
-    """
+
+def nearness(problem: LinearObjective, point: Point, reach: Array) -> Array:
+    """For each unknown, a number in (0, 1] if it would move were the loss to pull `reach` times as hard, or else 0."""
+    pull = reach * point.gradient
+    return jnp.minimum(ratio(problem.penalty.violation(point.x, pull, problem.metric) * jnp.sqrt(problem.metric), jnp.abs(pull)), 1)
+
+
+def choose(problem: LinearObjective, point: Point, near: Array, least: int) -> WorkingSet:
+    """The unknowns that move now, then those that want to, then the `near` ones: at most twice the first, or `least`."""
     penalty, room, total = problem.penalty, capacity(problem), len(point.x)
     moving = penalty.face(point.x).moving
     count = jnp.sum(moving, dtype=jnp.int32)
     crowded = count > room * 7 // 8  # then moving unknowns must compete too, or no other would ever get in
-    pull = penalty.violation(point.x, jnp.where(crowded, 1, reach) * point.gradient, problem.metric) / problem.unit
-    priority = jnp.where(~penalty.penalised | (moving & ~crowded), jnp.inf, pull).astype(jnp.float32)
+    violation = penalty.violation(point.x, point.gradient, problem.metric) / problem.unit
+    priority = jnp.where(violation > 0, violation, near - 1)
+    priority = jnp.where(~penalty.penalised | (moving & ~crowded), jnp.inf, priority).astype(jnp.float32)
     if (blocks := penalty.blocks) is not None:
         priority = jax.ops.segment_max(priority, blocks.ids, blocks.total)[blocks.ids]
     spare = 1 if blocks is None else blocks.largest
     limit = jnp.maximum(count + jnp.maximum(count * GROW // 4, 2 * spare), least)
-    size = jnp.minimum(jnp.minimum(jnp.sum(priority > 0, dtype=jnp.int32), limit), room)
+    size = jnp.minimum(jnp.minimum(jnp.sum(priority > -1, dtype=jnp.int32), limit), room)
     size = jnp.where((total <= room) & (4 * size > 3 * total), total, size)
 
     _, ranked = lax.top_k(priority, min(room, total))
@@ -63,4 +74,5 @@ def choose(problem: LinearObjective, point: Point, reach: Array, least: int) -> 
     return WorkingSet(jnp.pad(unknowns, (0, room - len(unknowns))), jnp.sum(member, dtype=jnp.int32), member)
 
 
-GROW = 4
+import os
+GROW = int(os.environ.get('GROW',4))
