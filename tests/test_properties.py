@@ -1,0 +1,192 @@
+"""What holds for every model, loss and penalty. A new one joins with one line in CASES.
+
+A case compiles two solves: a direct call, and a vmap of its derivative. Every test feeds those the same shapes.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from problems import Z, amounts, bits, central_difference, changed, counts, lane, thirds, uniform, y
+from scipy.special import expit
+
+import jaxerm as erm
+from jaxerm import families, losses
+from jaxerm.models import Linear
+from jaxerm.penalties import L1, L2, Box, ElasticNet, GroupLasso, NonNegative
+
+
+class Case(NamedTuple):
+    loss: Any
+    y: np.ndarray
+    penalty: Callable[[float], Any]  # the same penalty, for X times this unit
+    model: Any = Linear()
+
+
+GROUPS, SOME_FREE = [0, 0, 1, 1, 2], np.array([1.0, 0.0, 2.0, 1.0, 0.5])
+LABELS, STANDARD = bits.astype(int), Linear(standardize=True)
+CASES = {
+    "squared": Case(losses.Squared(), y, lambda unit: L1(0.1 * unit, SOME_FREE)),
+    "huber": Case(losses.Huber(0.8), np.c_[y, counts], lambda unit: GroupLasso(0.1 * unit, GROUPS, [1.0, 2.0, 0.0])),
+    "logistic": Case(losses.Logistic(), LABELS, lambda _: ElasticNet(0.05, 0.7), STANDARD),
+    "squared_hinge": Case(losses.SquaredHinge(), LABELS, lambda unit: Box(-0.4 / unit, 0.2 / unit)),
+    "exponential": Case(losses.Exponential(), LABELS, lambda unit: L2(0.1 * unit**2), Linear(intercept=False)),
+    "user": Case(lambda score, y: jnp.sqrt(1 + (score - y) ** 2), y, lambda unit: L1(0.05 * unit)),
+    "gaussian": Case(families.Gaussian(), np.c_[y, counts], lambda _: L2(0.3, SOME_FREE), STANDARD),
+    "bernoulli": Case(families.Bernoulli(link="probit"), LABELS, lambda _: None),
+    "binomial": Case(families.Binomial(link="cloglog"), expit(y / 2), lambda _: NonNegative()),
+    "categorical": Case(families.Categorical(), thirds, lambda unit: L2(0.05 * unit**2)),
+    "poisson": Case(families.Poisson(), counts, lambda unit: L1(0.05 * unit) + NonNegative()),
+    "gamma": Case(families.Gamma(), amounts, lambda unit: GroupLasso(0.05 * unit, GROUPS) + L1(0.02 * unit)),
+    "inverse_gaussian": Case(families.InverseGaussian(), amounts, lambda _: None),
+    "negative_binomial": Case(families.NegativeBinomial(2.0), counts, lambda unit: L2(0.1 * unit**2)),
+    "tweedie": Case(families.Tweedie(1.5), counts, lambda _: None),
+    "natural": Case(families.NaturalExponential(jnp.exp), counts, lambda unit: L2(0.1 * unit**2)),
+}
+
+WEIGHTS = np.tile([0.0, 1.0, 2.0, 1.0], 25)  # they sum to the number of rows, so repeating rows keeps the shape
+TIGHT = 1e-12
+FACTORS = np.array([1.0, 3.0, 0.4])
+
+
+@pytest.fixture(params=CASES, scope="module")
+def name(request):
+    return request.param
+
+
+def inputs(name, **changes):
+    """The arguments of a case's risk."""
+    case = CASES[name]
+    shape = erm.Risk(Z, case.y, loss=case.loss).score_shape
+    offset = 0.1 * np.random.default_rng(1).normal(size=shape)
+    given = {"X": Z, "y": case.y, "weights": WEIGHTS, "offset": offset}
+    return given | {"model": case.model, "loss": case.loss, "penalty": case.penalty(1.0)} | changes
+
+
+def fitted(arguments, tol=TIGHT, **options):
+    return erm.minimize(erm.Risk(**arguments), tol=tol, **options)
+
+
+def assert_same(found, expected, atol=1e-9):
+    jax.tree.map(functools.partial(assert_allclose, rtol=0, atol=atol, equal_nan=False), found, expected)
+
+
+def test_the_cases_cover_every_loss_and_penalty():
+    def parts(penalty):
+        return getattr(penalty, "parts", [penalty])
+
+    used = {type(part).__name__ for case in CASES.values() for part in (case.loss, *parts(case.penalty(1.0)))}
+    public = {*losses.__all__, *families.__all__, *erm.penalties.__all__}
+    assert public - used <= {"Face", "Family", "Loss", "Penalty", "Target", "UserLoss", "as_loss"}
+
+
+def test_weights_equal_repetition(name):
+    given, rows = inputs(name), np.arange(100).repeat(WEIGHTS.astype(int))
+    repeated = {key: given[key][rows] for key in ("X", "y", "offset")} | {"weights": np.ones(100)}
+    fit, other = fitted(given), fitted(given | repeated)
+    assert_same((other.params, other.objective), (fit.params, fit.objective))
+
+
+def test_only_the_shares_of_the_weights_matter(name):
+    fit = fitted(inputs(name))
+    for factor in (1e-200, 1e200):
+        assert_same(fitted(inputs(name, weights=factor * WEIGHTS)).params, fit.params)
+
+
+def test_a_wild_row_of_weight_zero_is_inert(name):
+    given, absent = inputs(name), WEIGHTS == 0
+    wild = {"X": changed(Z, absent, 1e12 * Z[absent]), "offset": changed(given["offset"], absent, 1e4)}
+    if given["y"].dtype.kind == "f" and given["y"].max() > 1:
+        wild["y"] = changed(given["y"], absent, 1e30)
+    fit, other = fitted(given), fitted(given | wild)
+    assert_same((other.params, other.objective, other.dual), (fit.params, fit.objective, fit.dual))
+    assert_array_equal(other.dual[absent], 0)
+    assert erm.kkt(erm.Risk(**given | wild), other).satisfied
+
+
+def test_shifts_move_only_the_intercept(name):
+    given, shift = inputs(name), np.array([1e4, -300, 0, 7, 2020])
+    if not given["model"].intercept:
+        pytest.skip("no intercept takes up the shift")
+    fit, other = fitted(given), fitted(given | {"X": Z + shift, "offset": given["offset"] + 2})
+    assert_same((other.params.coef, other.objective), (fit.params.coef, fit.objective))
+    assert_same(other.predict(Z + shift, offset=given["offset"] + 2), fit.predict(Z, offset=given["offset"]), 1e-8)
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1e7])
+def test_scaling_x_divides_the_coefficients(name, unit):
+    fit, other = fitted(inputs(name)), fitted(inputs(name, X=unit * Z, penalty=CASES[name].penalty(unit)))
+    assert_same((unit * other.params.coef, other.objective), (fit.params.coef, fit.objective))
+
+
+def test_converged_implies_kkt(name):
+    risk = erm.Risk(**inputs(name))
+    fit = erm.minimize(risk)
+    report = erm.kkt(risk, fit)
+    assert fit.converged and report.satisfied
+    assert_same(Z.T @ fit.dual, -report.gradient.coef)
+    assert not erm.kkt(risk, fit.params._replace(coef=0.999 * fit.params.coef)).satisfied
+
+
+def test_no_point_nearby_is_better(name):
+    risk, random = erm.Risk(**inputs(name)), np.random.default_rng(2)
+    fit = erm.minimize(risk)
+    assert_allclose(risk.objective(fit.params), fit.objective, rtol=1e-12)
+    for move in random.choice([-1e-4, 0, 0, 1e-4], size=(20, *fit.params.coef.shape)):
+        assert risk.objective(fit.params._replace(coef=fit.params.coef + move)) >= fit.objective - 1e-12
+
+
+def test_the_gap_bounds_the_distance_to_the_optimum(name):
+    given = inputs(name)
+    best = fitted(given)
+    rough = [fitted(given, max_steps=steps, strict=False) for steps in (1, 2, 3)]
+    for fit in [best, *rough, *(fitted(given, tol) for tol in (1e-1, 1e-3))]:
+        if erm.Risk(**given).loss.convex and name != "natural":  # its least loss is unknown, and so is its dual
+            assert fit.gap >= fit.objective - best.objective - 1e-14
+        else:
+            assert np.isnan(fit.gap)
+
+
+def moved(name, distance, factor=1.0):
+    """The inputs with the strength scaled, and every real number moved along one random direction."""
+    given, random = inputs(name), np.random.default_rng(3)
+
+    def move(leaf):
+        if callable(leaf) or np.asarray(leaf).dtype.kind != "f":
+            return leaf
+        return leaf + distance * np.where(np.isfinite(leaf), leaf * random.normal(size=np.shape(leaf)), 0)
+
+    given = jax.tree.map(move, given)
+    if (penalty := given["penalty"]) is not None and penalty.strength is not None:
+        return given | {"penalty": penalty.with_strength(factor * penalty.strength)}
+    return given | {"weights": given["weights"] * (1 + factor * uniform)}
+
+
+def results(name, distance, factor):
+    given = moved(name, distance, factor)
+    fit = fitted(given)
+    return fit.params, fit.objective, fit.dual, fit.decision_function(Z, offset=given["offset"])
+
+
+@functools.cache
+def batched_results_and_slopes(name):
+    def with_slopes(distance, factor):
+        return jax.jvp(lambda distance: results(name, distance, factor), (distance,), (1.0,))
+
+    return jax.jit(jax.vmap(with_slopes, (None, 0)))(0.0, FACTORS)
+
+
+def test_vmap_equals_a_loop(name):
+    for i, factor in enumerate(FACTORS):
+        assert_same(lane(batched_results_and_slopes(name)[0], i), results(name, 0.0, factor))
+
+
+def test_derivatives_equal_finite_differences(name):
+    for i, factor in enumerate(FACTORS):
+        expected = central_difference(functools.partial(results, name, factor=factor))
+        assert_same(lane(batched_results_and_slopes(name)[1], i), expected, atol=1e-6)
