@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxerm.core.function import UserFunction
+from jaxerm.core.function import Staged
 
 T = TypeVar("T")
 
@@ -23,13 +23,16 @@ class Precision(NamedTuple):
     traced: bool
 
     @classmethod
-    def of(cls, data: tuple[Any, ...], settings: Any = None) -> "Precision":
-        """For a call on these arrays, of which the first sets the precision, and this pytree of settings."""
+    def of(cls, data: tuple[Any, ...], settings: Any = None, host: bool = True) -> "Precision":
+        """For a call on these arrays, of which the first sets the precision, and this pytree of settings.
+
+        With `host=False` it follows the flag whatever the data.
+        """
         leaves = jax.tree.leaves(settings, is_leaf=_is_function)
-        closures = jax.tree.leaves([leaf for leaf in leaves if _is_function(leaf)])
-        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (*data, *leaves, *closures))
-        host = not (traced or closures or any(isinstance(array, jax.Array) for array in data))
-        host = host and jax.default_backend() != "tpu"
+        functions = [leaf for leaf in leaves if _is_function(leaf)]
+        traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (*data, *leaves, *jax.tree.leaves(functions)))
+        host = host and not (traced or any(isinstance(array, jax.Array) for array in data))
+        host = host and not any(function.closes_over_arrays for function in functions) and jax.default_backend() != "tpu"
         single = jnp.issubdtype(data[0].dtype, jnp.floating) and data[0].dtype.itemsize < 8
         double = not single and (host or jax.config.jax_enable_x64)  # type: ignore[attr-defined]
         return cls(np.dtype(np.float64 if double else np.float32), host, traced)
@@ -59,7 +62,7 @@ class Precision(NamedTuple):
 
 
 def _is_function(node: Any) -> bool:
-    return isinstance(node, UserFunction)
+    return isinstance(node, Staged)
 
 
 def snapshot(tree: T) -> T:

@@ -46,6 +46,11 @@ class Loss(Component):
         return True
 
     @property
+    def smooth(self) -> bool:
+        """Whether its slope is continuous. If not, `slope` is a subgradient."""
+        return True
+
+    @property
     def translates(self) -> bool:
         """Whether it depends on score - y alone, so that y may be moved near zero before it is rounded."""
         return self.quadratic

@@ -118,3 +118,31 @@ class Exponential(MarginLoss):
 
     def mean(self, score: Array) -> Array:
         return Logistic().mean(2 * score)
+
+
+class Perceptron(MarginLoss):
+    """max(0, -y * score). A score of 0 counts as a mistake, so that `SGD` on it is the classic algorithm.
+
+    Zero coefficients minimise it, so no other solver takes it.
+
+    >>> Perceptron().slope(jnp.array([-1.0, 0.0, 2.0]), jnp.ones(3)).tolist()
+    [-1.0, -1.0, 0.0]
+    """
+
+    @property
+    def smooth(self) -> bool:
+        return False
+
+    @property
+    def may_recede(self) -> bool:
+        return False
+
+    def __call__(self, score: Array, y: Array) -> Array:
+        return self.slope(score, y) * score
+
+    def slope(self, score: Array, y: Array) -> Array:
+        score, y = floats(score, y)
+        return jnp.where(y * score > 0, 0, -y)
+
+    def mean(self, score: Array) -> Array:
+        raise ValueError("Perceptron gives no probabilities. Use decision_function, or fit with losses.Logistic().")

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxerm.core.arrays import by_row, safe_sqrt
-from jaxerm.core.component import Component, static
+from jaxerm.core.arrays import safe_sqrt
+from jaxerm.core.component import static
 from jaxerm.linalg.design import Design, is_rounding, moments
+from jaxerm.models.base import Frame, Layered, affine, shaped
 
 
 class LinearParams(NamedTuple):
@@ -17,7 +18,7 @@ class LinearParams(NamedTuple):
     intercept: Any
 
 
-class Linear(Component):
+class Linear(Layered):
     """score = X @ coef + intercept. The intercept is never penalised.
 
     With `standardize`, the penalty applies to the coefficients of columns of unit weighted variance. Either way
@@ -30,21 +31,34 @@ class Linear(Component):
     intercept: bool = static(default=True)
     standardize: bool = static(default=False)
 
-    def __call__(self, params: LinearParams, X: Any) -> Any:
-        scores = X @ params.coef
-        return scores + (params.intercept[None] if jnp.ndim(params.intercept) else params.intercept)
+    linear = True
 
-    def penalised(self, params: LinearParams, X: Array, weights: Array | None) -> Array:
-        """What the penalty applies to."""
-        return params.coef / by_row(self.design(X, weights).scale, params.coef) if self.standardize else params.coef
+    @property
+    def centred(self) -> bool:  # type: ignore[override]
+        return self.intercept
 
-    def design(self, X: Array, weights: Array | None, origin: Array | float = 0.0) -> Design:
+    def __call__(self, params: LinearParams, X: Array, key: Array | None = None) -> Array:
+        return affine(X, *params) if self.intercept else X @ params.coef
+
+    def template(self, columns: int, shape: tuple[int, ...]) -> LinearParams:
+        return LinearParams(shaped(columns, *shape), shaped(*shape))
+
+    def frame(self, X: Array, y: Array | None, weights: Array | None) -> Frame:
+        return Frame(scale=self.design(X, weights).scale) if self.standardize else Frame()
+
+    def layers(self, params: LinearParams) -> list[tuple[Array, Array]]:
+        return [params]
+
+    def from_layers(self, layers: list[tuple[Any, Any]]) -> LinearParams:
+        return LinearParams(*layers[0])
+
+    def design(self, X: Array, weights: Array | None, origin: Array | None = None) -> Design:
         """The design matrix whose coefficients are those that the penalty applies to, for X + origin.
 
         A column that is constant to within float64 rounding counts as constant.
         """
         mean, variance = moments(X, weights)
-        level = mean if X.dtype == jnp.float32 else mean + origin
+        level = mean if origin is None or X.dtype == jnp.float32 else mean + origin
         variance = jnp.where(is_rounding(safe_sqrt(variance), level, 4), 0, variance)
         scale = 1 / jnp.sqrt(jnp.where(variance > 0, variance, 1)) if self.standardize else jnp.ones_like(mean)
         centre = mean if self.intercept else jnp.zeros_like(mean)

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -14,13 +15,14 @@ class FlatPenalty(Pytree):
 
     penalty: Penalty
     penalised: Array
+    alone: Array  # the positions of the other entries
     outputs: int = static()
 
     @classmethod
     def over(cls, penalty: Penalty, columns: int, width: int, outputs: int) -> "FlatPenalty":
         """For a (width, outputs) matrix, flattened, whose first `columns` rows are the coefficients."""
         row, output = jnp.divmod(jnp.arange(width * outputs), outputs)
-        return cls(penalty.take(jnp.minimum(row, columns - 1), output), row < columns, outputs)
+        return cls(penalty.take(jnp.minimum(row, columns - 1), output), row < columns, np.arange(columns * outputs, width * outputs), outputs)
 
     def with_strength(self, lam: Array) -> "FlatPenalty":
         return self._with(penalty=self.penalty.with_strength(lam))
@@ -43,11 +45,8 @@ class FlatPenalty(Pytree):
         return self.penalty(self._inside(x))
 
     def constant(self, x: Array) -> Array | float:
-        """What the entries that are left alone add to the value. It is 0 unless a constraint excludes 0."""
-        if not any(term.constraint for term in self.penalty.terms):
-            return 0.0
-        filler = jnp.where(self.penalised, 0, self._inside(x))
-        return sum(term(filler) for term in self.penalty.terms if not term.constraint)
+        """What the entries that are left alone add to the value. It is 0 if the penalty is 0 at 0."""
+        return self.penalty.take(self.alone)(self._inside(x)[self.alone]) if len(self.alone) else 0.0
 
     def prox(self, x: Array, step: ArrayLike) -> Array:
         return jnp.where(self.penalised, self.penalty.prox(jnp.where(self.penalised, x, 0), step), x)

@@ -1,7 +1,8 @@
 """The duality gap of a linear model, for any loss and penalty.
 
 The dual point starts as the loss's slopes. A Newton step on the unknowns that nothing holds (the intercept, columns of
-weight 0) makes it orthogonal to their columns, and shrinking it makes it feasible for the rest. The gap is then the sum
+weight 0) makes it orthogonal to their columns, and shrinking it makes it feasible for the rest. If that is not tight
+enough, as under a very weak penalty, the step takes in every unknown that moves. The gap is then the sum
 of the Fenchel-Young gaps of the loss and of the penalty, and neither needs a conjugate in closed form.
 
 Curvature below machine epsilon, in scaled columns, cannot be told from none. So the penalty's conjugate is taken with
@@ -14,13 +15,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxerm.core.arrays import epsilon, ratio
+from jaxerm.core.arrays import ratio
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
-from jaxerm.problem.objective import Point, Verdict
+from jaxerm.problem.objective import Effort, Point, Verdict
 from jaxerm.problem.recession import recedes
+from jaxerm.problem.rows import Rows
 
 if TYPE_CHECKING:
-    from jaxerm.problem.linear import LinearObjective, Rows
+    from jaxerm.problem.linear import LinearObjective
 
 
 class _Dual(NamedTuple):
@@ -30,29 +32,34 @@ class _Dual(NamedTuple):
     slack: Array | None  # how far off `pull` may be
     move: Array | None  # of the scores, which the squared loss can do without
     decrement: Array  # the step's squared length in the Hessian's norm
+    along: Array  # its product with the gradient, for the squared loss
 
 
-def certify(problem: "LinearObjective", point: Point, thorough: Array, bound: Array | None) -> Verdict:
+def certify(problem: "LinearObjective", point: Point, effort: Array, bound: Array | None) -> Verdict:
     loss, allowed = problem.rows.loss, problem.tol * problem.scale
     residual = problem.residual(point)
     stationary = residual <= problem.tol
+    if not loss.smooth:  # a subgradient of 0 proves optimality, and any other says nothing
+        return Verdict(residual, jnp.full_like(residual, jnp.nan), stationary, jnp.array(False), jnp.int32(0))
     vouched = jnp.array(False) if bound is None else stationary & (bound <= allowed)
-    examine = (stationary | thorough) & ~vouched
-    free = problem.penalty.free(point.x)
+    examine = (stationary | (effort == Effort.LAST)) & ~vouched
+    free = ~problem.penalty.penalised if problem.held else problem.penalty.free(point.x)
 
-    dual = _orthogonal_dual(problem, point, free, examine)
-    shrink, penalty_gap = _penalty_gap(problem, point.x, free, dual)
+    corrected = free if problem.held else jnp.where(effort > Effort.QUICK, problem.penalty.face(point.x).moving, free)
+    dual = _orthogonal_dual(problem, point, corrected, examine)
+    shrink, penalty_gap = _penalty_gap(problem, point.x, dual)
     gap = jnp.maximum(penalty_gap + _loss_gap(problem, point, dual, shrink), 0)
     gap = gap if bound is None else jnp.where(vouched, bound, gap)
     no_minimum, culprit = recedes(problem, point, free, examine)
     optimal = stationary & (gap <= allowed) & ~no_minimum
     known = loss.convex and loss.has_floor and problem.penalty.penalty.convex
+    gap = jnp.minimum(gap, problem.total(point))  # the dual point 0 gives this much
     return Verdict(residual, gap if known else jnp.full_like(gap, jnp.nan), optimal, no_minimum, culprit)
 
 
 def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, examine: Array) -> _Dual:
     rows, outputs = problem.rows, problem.outputs
-    curvature, slight = problem.curvature(point), epsilon(point.x) * problem.metric
+    curvature, slight = problem.curvature(point), problem.slight
     gradient, slack, move = point.gradient, None, None if rows.loss.quadratic else jnp.zeros_like(point.scores)
     decrement = jnp.zeros_like(point.value)
     if problem.design.intercept and move is None:  # centring has parted the intercept from the columns
@@ -67,24 +74,28 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
         move, gradient = move + step[None], gradient.at[-outputs:].add(mean * step)
 
     def apply(direction: Array) -> tuple[Array, tuple[Array | None, Array]]:
-        shift = problem.times(direction)
+        shift = problem.model_scores(direction)
         change = problem.transposed_times(curvature.times(shift))
-        return jnp.where(free, change + slight * direction, 0), (None if move is None else shift, change)
+        return jnp.where(free, change + problem.penalty.curvature(point.x, direction) + slight * direction, 0), (None if move is None else shift, change)
 
-    step, _, (move, gradient) = conjugate_gradient(
-        apply,
-        Solution(jnp.zeros_like(gradient), jnp.where(free, -gradient, 0), (move, gradient)),
-        lambda left: left / problem.metric,
-        lambda left: examine & (jnp.sum(left * (left / slight)) > problem.tol * problem.scale / 4),
-        limit=min(20 + 10 * len(gradient), 2000),
-    )
-    decrement += jnp.abs(jnp.vdot(step, point.gradient)) if move is None else jnp.sum(move * curvature.times(move))
-    return _Dual(-gradient, slack, move, decrement)
+    step = jnp.zeros_like(gradient)
+    if rows.coupled or not problem.held:
+        step, _, (move, gradient) = conjugate_gradient(
+            apply,
+            Solution(step, jnp.where(free, -gradient - problem.penalty.gradient(point.x), 0), (move, gradient)),
+            lambda left: left / (problem.metric + problem.penalty.diagonal_curvature(point.x)),
+            lambda left: examine & (jnp.sum(left * (left / slight)) > problem.tol * problem.scale / 4),
+            limit=min(20 + 10 * len(gradient), 2000),
+        )
+    if move is not None:
+        return _Dual(-gradient, slack, move, jnp.sum(move * curvature.times(move)), decrement)
+    along = jnp.vdot(step, point.gradient)
+    return _Dual(-gradient, slack, None, decrement + jnp.vdot(step, gradient) - along, along - decrement)
 
 
-def _penalty_gap(problem: "LinearObjective", x: Array, free: Array, dual: _Dual) -> tuple[Array, Array]:
+def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Array, Array]:
     """How much to shrink the dual point, and the penalty's Fenchel-Young gap there."""
-    penalty, slight = problem.penalty, epsilon(x) * problem.metric
+    penalty, slight = problem.penalty, problem.slight
 
     pull = dual.pull if dual.slack is None else dual.pull + jnp.sign(dual.pull) * dual.slack
 
@@ -92,9 +103,11 @@ def _penalty_gap(problem: "LinearObjective", x: Array, free: Array, dual: _Dual)
         """The z that maximises pull . z - penalty(z) - slight / 2 |z - x|^2."""
         return penalty.prox(x + pull / slight, 1 / slight)
 
-    beyond = jnp.where(free, 0, jnp.abs(reach(pull) - x) * slight)  # how far the pull is outside the conjugate's domain
-    share = problem.tol * problem.scale / (4 * (1 + jnp.sum(x != 0, dtype=x.dtype)))
-    shrink = 1 - jnp.minimum(jnp.max(jnp.where(beyond * (beyond / slight) > share, ratio(beyond, jnp.abs(pull)), 0)), 1)
+    beyond = jnp.abs(reach(pull) - x) * slight  # how far the pull is outside the conjugate's domain
+    cost, cut, allowed = beyond * (beyond / slight), ratio(beyond, jnp.abs(pull)), problem.tol * problem.scale
+    # Leave alone an entry that is cheaper to pay for than to shrink into the domain.
+    share = allowed / (4 * (1 + jnp.sum(x != 0, dtype=x.dtype)))
+    shrink = 1 - jnp.minimum(jnp.max(jnp.where(cost > jnp.where(cut > 0.01, allowed / 4, share), cut, 0)), 1)
     z = reach(shrink * pull)
     terms = (shrink * pull - slight * (z - x) / 2) * (z - x) + (0 if dual.slack is None else 2 * dual.slack * jnp.abs(x))
     return shrink, jnp.sum(terms) + penalty(x) - penalty(z)
@@ -103,8 +116,8 @@ def _penalty_gap(problem: "LinearObjective", x: Array, free: Array, dual: _Dual)
 def _loss_gap(problem: "LinearObjective", point: Point, dual: _Dual, shrink: Array) -> Array:
     """A bound on the loss's Fenchel-Young gap at the slopes shrink * (slope + curvature * move)."""
     rows, scores, loss, move, decrement = problem.rows, point.scores, problem.rows.loss, dual.move, dual.decrement
-    if move is None:  # the step is a projection of the residuals, so this is exact
-        return (1 - shrink) ** 2 * point.value + shrink * (1 - shrink / 2) * decrement
+    if move is None:  # |shrink * (residuals + move) - residuals|^2 / 2
+        return (1 - shrink) ** 2 * point.value + shrink * (shrink * decrement / 2 - (1 - shrink) * dual.along)
     if not (loss.convex and loss.has_floor):  # an estimate, which only helps to decide when to stop
         return decrement + (1 - shrink) ** 2 * problem.scale
     # The gap is convex in the slopes, and at slope 0 it is the excess.
@@ -119,7 +132,7 @@ def _loss_gap(problem: "LinearObjective", point: Point, dual: _Dual, shrink: Arr
     return jnp.sum(rows.mean(jnp.where(rows.weights > 0, jnp.minimum(direct, mixed), 0)))
 
 
-def _parabola_gap(rows: "Rows", scores: Array, curvature: Array, change: Array) -> Array:
+def _parabola_gap(rows: Rows, scores: Array, curvature: Array, change: Array) -> Array:
     """The gap of each row when its slope changes by this much, if a parabola below the loss shows it."""
     least = jnp.minimum(curvature, rows.loss.curvature(scores + 2 * ratio(change, curvature), rows.y))
     return jnp.where(change == 0, 0, jnp.where(2 * least > curvature, ratio(change, least) * change / 2, jnp.inf))

@@ -1,36 +1,29 @@
 """The result of a solve."""
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxerm.core.arrays import is_traced, namespace
 from jaxerm.core.component import Pytree, brief, static
-from jaxerm.data.checks import as_matrix, as_numbers, check_finite
+from jaxerm.data.checks import as_numbers, check_finite
 from jaxerm.data.labels import Labels
-from jaxerm.data.origin import Origin, shift, typical_rows
 from jaxerm.data.precision import Precision
 from jaxerm.losses.base import Loss, Target
-from jaxerm.models import Linear, LinearParams
-from jaxerm.problem.status import Status
+from jaxerm.models import Model
+from jaxerm.problem.prediction import Anchor, apply_model, over_lanes
+from jaxerm.problem.status import Status, is_failure
 
 
 class History(NamedTuple):
-    """What `record=True` keeps after each step. Under a transformation it is padded to `max_steps` with NaN."""
+    """What `record=` keeps after each step, or each epoch of `SGD`. Under a transformation it is padded with NaN."""
 
     objective: Any
-    residual: Any
-
-
-class Anchor(NamedTuple):
-    """A point near the data and its score, from which predictions keep digits that the intercept has lost."""
-
-    origin: Origin
-    score: Any
+    residual: Any  # None for SGD, which finds it only at the end
+    values: Any  # of the function given as `record`
+    validation: Any  # the mean loss of the held-out rows
 
 
 class Fit(Pytree):
@@ -44,10 +37,12 @@ class Fit(Pytree):
         gap: a bound on how far `objective` is above its minimum, or NaN where no dual is known.
         dual: for each row, minus its share of the weight times the slope of its loss.
         history: what `record` asked for, or None.
+        state: what `SGD` needs to go on from here, or None.
+        halves: for `ProjectedSGD`, the non-negative (plus, minus) whose difference is `coef`.
         solver: the name of the solver.
     """
 
-    params: LinearParams
+    params: Any
     objective: Any
     code: Any
     steps: Any
@@ -55,10 +50,14 @@ class Fit(Pytree):
     gap: Any
     dual: Any
     history: History | None
-    anchor: Anchor
+    state: Any
+    halves: Any
+    anchor: Anchor | None
+    model: Model
     loss: Loss
     labels: Labels | None
-    model: Linear = static()
+    row_shape: tuple[int, ...] = static()
+    score_shape: tuple[int, ...] = static()  # of one row
     solver: str = static()
     has_offset: bool = static()
     feature_names: None = static(default=None)
@@ -73,9 +72,14 @@ class Fit(Pytree):
         return self.code == Status.CONVERGED.value
 
     @property
+    def failed(self) -> Any:
+        """Whether it neither converged nor finished its training."""
+        return is_failure(self.code)
+
+    @property
     def support(self) -> Any:
-        """Which coefficients are not zero."""
-        return abs(self.params.coef) > 0
+        """Which coefficients are not zero. For a network, which entries of each parameter."""
+        return abs(self.params.coef) > 0 if self.model.linear else jax.tree.map(lambda leaf: abs(leaf) > 0, self.params)
 
     @property
     def classes(self) -> Any:
@@ -84,21 +88,18 @@ class Fit(Pytree):
 
     def decision_function(self, X: Any, *, offset: Any = None) -> Any:
         """The scores, offset included: (n,), or (n, k) for k targets or classes."""
-        X, lanes, coef = as_matrix(X), np.ndim(self.objective), self.params.coef
-        if X.shape[1] != coef.shape[lanes]:
-            raise ValueError(f"X has {X.shape[1]} columns, but the fit has {coef.shape[lanes]}.")
-        check_finite("X", X)
-        offset = self._checked_offset(offset, (len(X), *coef.shape[lanes + 1 :]))
-        precision = Precision.of((coef, X, offset))
-        if precision.host and precision.dtype == np.float64:  # no digits to save, so X need not be copied
-            return _scores(np, lanes, X, coef, self.params.intercept, offset)
-        xp = np if precision.host else jnp
-        X, origin = shift(X, typical_rows(len(X)) if self.model.intercept else None, precision.dtype)
-        coef, anchor, offset = precision.cast((coef, self.anchor, offset))
-        with jax.default_matmul_precision("highest"):
-            away = Origin(*(part.reshape((1,) * lanes + part.shape) for part in origin)).offset_from(anchor.origin)
-            level = anchor.score + xp.sum(away.reshape(away.shape + (1,) * (coef.ndim - away.ndim)) * coef, axis=lanes)
-            return _scores(xp, lanes, X, coef, level, offset)
+        X = self._checked_rows(X)
+        offset, lanes = self._checked_offset(offset, (len(X), *self.score_shape)), np.ndim(self.code)
+        scores = apply_model(self.model, self.params, self.anchor, X, lanes)
+        if offset is None:
+            return scores
+        return scores + namespace(scores, offset).asarray(offset, scores.dtype).reshape((1,) * lanes + offset.shape)
+
+    def features(self, X: Any) -> Any:
+        """What a network has learned to make of X: its last hidden layer."""
+        if not hasattr(self.model, "features"):
+            raise ValueError(f"model={self.model!r} has no hidden layer to give features. Use models.MLP.")
+        return apply_model(self.model, self.params, self.anchor, self._checked_rows(X), np.ndim(self.code), "features")
 
     def predict(self, X: Any, *, offset: Any = None) -> Any:
         """The labels if the loss classifies, and otherwise the mean of y."""
@@ -113,7 +114,7 @@ class Fit(Pytree):
             codes = xp.where(xp.isnan(values).any(axis=-1), -1, values.argmax(axis=-1))
         else:
             codes = xp.where(xp.isnan(values), -1, values > 0)
-        return _mapped(Labels.decode, lanes if self.labels.known is None else 0)(self.labels, codes)
+        return over_lanes(Labels.decode, lanes if self.labels.known is None else 0)(self.labels, codes)
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> Any:
         """The probability of each of `classes`, along a last axis."""
@@ -128,6 +129,23 @@ class Fit(Pytree):
             return scores
         precision = Precision.of((scores,), self.loss)
         return precision.run(_mean, *precision.cast((self.loss, scores)), lanes=np.ndim(self.objective))
+
+    def _checked_rows(self, X: Any) -> Any:
+        X = self.model.as_input(X)
+        if X.shape[1:] != self.row_shape:
+            found, wanted = (" x ".join(map(str, shape)) or "no" for shape in (X.shape[1:], self.row_shape))
+            raise ValueError(f"X has {found} columns, but the fit has {wanted}.")
+        check_finite("X", X)
+        return X
+
+    def trimmed(self) -> "Fit":
+        """The fit without the padding at the end of its history."""
+        if self.history is None:
+            return self
+        lanes = np.ndim(self.code)
+        filled = ~np.isnan(np.asarray(self.history.objective)).reshape(-1, self.history.objective.shape[-1]).all(axis=0)
+        kept = (*[slice(None)] * lanes, slice(int(np.flatnonzero(filled).max(initial=-1)) + 1))
+        return self._with(history=jax.tree.map(lambda leaf: leaf[kept], self.history))
 
     def _checked_offset(self, offset: Any, shape: tuple[int, ...]) -> Any:
         if offset is None:
@@ -149,35 +167,25 @@ class Fit(Pytree):
             head = f"Fit of shape {codes.shape} by {self.solver}: {counts}"
         else:
             head = f"Fit by {self.solver}: {self.status.name} after {self.steps} step{'s' * int(self.steps != 1)}"
-        sizes = np.asarray(self.support).reshape(*codes.shape, -1)
+        sizes = np.concatenate([np.reshape(leaf, (*codes.shape, -1)) for leaf in jax.tree.leaves(self.support)], axis=-1)
         rows = {
             "objective": brief(self.objective),
             "gap": f"{np.max(self.gap):.2g}" + " at most" * bool(lanes),
             "residual": f"{np.max(self.residual):.2g}" + " at most" * bool(lanes),
             "non-zero": f"{brief(np.asarray(sizes.sum(axis=-1)))} of {sizes.shape[-1]}",
         }
-        if not lanes:
+        if not self.model.linear:
+            rows["model"] = repr(self.model)
+        elif not lanes:
             rows |= {"coef": brief(self.params.coef), "intercept": brief(self.params.intercept)}
         if self.labels is not None and self.labels.known is not None:
             rows["classes"] = repr(self.labels.known)
         return "\n".join([head, *(f"  {name:<10} {text}" for name, text in rows.items())])
 
 
-def _scores(xp: Any, lanes: int, X: Any, coef: Any, level: Any, offset: Any) -> Any:
-    """X @ coef + level + offset for every lane, in one product."""
-    scores = xp.moveaxis(xp.tensordot(coef, X, (lanes, 1)), -1, lanes) + xp.expand_dims(level, lanes)
-    return scores if offset is None else scores + offset.reshape((1,) * lanes + offset.shape)
-
-
-def _mapped(function: Callable[..., Any], lanes: int) -> Callable[..., Any]:
-    for _ in range(lanes):
-        function = jax.vmap(function)
-    return function
-
-
 @functools.partial(jax.jit, static_argnames="lanes")
 def _mean(loss: Loss, scores: Any, lanes: int) -> Any:
-    return _mapped(lambda loss, scores: loss.mean(scores), lanes)(loss, scores)
+    return over_lanes(lambda loss, scores: loss.mean(scores), lanes)(loss, scores)
 
 
 class ConvergenceError(RuntimeError):

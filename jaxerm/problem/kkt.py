@@ -8,13 +8,13 @@ from jax import Array
 
 from jaxerm.core.arrays import by_row, epsilon
 from jaxerm.core.component import brief
-from jaxerm.data.origin import shift, typical_rows
 from jaxerm.data.precision import snapshot
-from jaxerm.linalg.design import Design
 from jaxerm.models import LinearParams
+from jaxerm.models.base import Frame
 from jaxerm.penalties.base import Unpenalised
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.null_model import build_objective
+from jaxerm.problem.prepared import Prepared
 from jaxerm.problem.risk import Risk
 
 
@@ -31,8 +31,8 @@ class KKT(NamedTuple):
     """
 
     residual: Any
-    stationarity: LinearParams
-    gradient: LinearParams
+    stationarity: Any
+    gradient: Any
     feasible: Any
     satisfied: Any
 
@@ -41,10 +41,10 @@ class KKT(NamedTuple):
         return f"KKT({', '.join(shown)})"
 
 
-def kkt(problem: Risk, fit: Fit | LinearParams, *, tol: float | None = None) -> KKT:
+def kkt(problem: Risk, fit: Any, *, tol: float | None = None) -> KKT:
     """Check a fit, or any parameters, against a risk's optimality conditions.
 
-    `tol` is by default 1e-6, or 1e-3 in float32.
+    `tol` is by default 1e-6, 1e-3 in float32, and 1e-2 for a network.
 
     >>> risk = Risk([[-1.0], [1.0]], [0.0, 4.0])
     >>> [bool(kkt(risk, LinearParams([slope], 2.0)).satisfied) for slope in (2.0, 1.9)]
@@ -54,21 +54,45 @@ def kkt(problem: Risk, fit: Fit | LinearParams, *, tol: float | None = None) -> 
     params = risk.checked_params("fit", fit.params if isinstance(fit, Fit) else fit)
     precision = risk.precision(params, tol)
     if tol is None:
-        tol = 1e-6 if precision.dtype.itemsize == 8 else 1e-3
-    rows = typical_rows(len(risk.X), risk.weights) if risk.model.intercept else None
-    X, origin = shift(risk.X, rows, precision.dtype)
-    return precision.run(_report, risk._with(X=X).cast(precision), *precision.cast((origin.point, params, tol)))
+        tol = 1e-2 if not risk.model.linear else 1e-6 if precision.dtype.itemsize == 8 else 1e-3
+    return precision.run(_report, Prepared.of(risk, precision), *precision.cast((params, tol)))
 
 
 @jax.jit
-def _report(risk: Risk, origin: Array, params: LinearParams, tol: Array) -> KKT:
-    """`origin` has been taken from the risk's X, but `params` are for X as it was."""
+def _report(data: Prepared, params: Any, tol: Array) -> KKT:
+    data = data.entered()
+    moved = data.risk.model.fold(params, data.frame.inverse)
+    return _linear(data, params, moved, tol) if data.risk.model.linear else _network(data, params, moved, tol)
+
+
+def _network(data: Prepared, params: Any, moved: Any, tol: Array) -> KKT:
+    """A proximal gradient step in the units where the penalty applies."""
+    risk, model, frame = data.risk, data.risk.model, data.risk.frame()
+
+    def mean_loss(params: Any, frame: Frame) -> Array:
+        return risk.mean_loss(risk.scores(model.fold(params, frame)))
+
+    theta, null = model.fold(moved, frame.inverse), build_objective(data, tol, jax.random.key(0))[0]
+    step, penalty = 1 / null.metric[0], risk.penalty or Unpenalised()
+
+    def violation(leaf: Array, slope: Array, penalised: bool) -> Array:
+        target = penalty.prox(leaf - step * slope, step) if penalised else leaf - step * slope
+        return jnp.abs(leaf - target) / (jnp.sqrt(step) * null.unit[0])
+
+    stationarity = jax.tree.map(violation, theta, jax.grad(mean_loss)(theta, frame), model.penalised(theta))
+    residual = jnp.max(jnp.array([jnp.max(leaf) for leaf in jax.tree.leaves(stationarity)]))
+    feasible = jnp.isfinite(mean_loss(theta, frame) + risk.penalty_at(moved))
+    return KKT(residual, stationarity, jax.grad(mean_loss)(params, data.frame.inverse), feasible, feasible & (residual <= tol))
+
+
+def _linear(data: Prepared, params: LinearParams, moved: LinearParams, tol: Array) -> KKT:
+    risk = data.risk
+    origin = jnp.zeros(len(params.coef), risk.dtype) if data.frame.centre is None else data.frame.centre
     coef, penalty = params.coef, risk.penalty or Unpenalised()
     with jax.default_matmul_precision("highest"):
-        moved = params._replace(intercept=params.intercept + origin @ coef)
         value, gradient = jax.value_and_grad(lambda params: risk.mean_loss(risk.scores(params)))(moved)
-        design = risk.model.design(risk.X, risk.shares(), origin)
-        stiffness, unit = _null_scales(risk, design, tol)
+        null = build_objective(data, tol)[0]  # its scales depend on the risk alone
+    design, stiffness, unit = null.design, null.stiffness.reshape(null.shape), null.unit[: null.outputs].reshape(null.shape)
 
     def per_column(values: Array) -> Array:
         return by_row(values, coef)
@@ -77,7 +101,7 @@ def _report(risk: Risk, origin: Array, params: LinearParams, tol: Array) -> KKT:
         return jnp.broadcast_to(values, coef.shape)
 
     # A proximal gradient step in the penalty's units, with the intercept taken at the columns' means.
-    pull = gradient.intercept * risk.model.intercept
+    pull = gradient.intercept * risk.model.centred
     x = coef / per_column(design.scale)
     slope = (gradient.coef - per_column(design.centre) * per_output(pull)) * per_column(design.scale)
     step = 1 / (per_column(jnp.where(design.norms > 0, design.norms, 1)) * per_output(stiffness))
@@ -96,9 +120,3 @@ def _report(risk: Risk, origin: Array, params: LinearParams, tol: Array) -> KKT:
     feasible = jnp.isfinite(value + penalty(x))
     gradient = gradient._replace(coef=gradient.coef + per_column(origin) * per_output(pull))
     return KKT(residual, stationarity, gradient, feasible, feasible & (residual <= tol))
-
-
-def _null_scales(risk: Risk, design: Design, tol: Array) -> tuple[Array, Array]:
-    """For each output, the loss's typical curvature and slope at the null model. They depend on the risk alone."""
-    null, shape = build_objective(risk, design, tol)[0], risk.score_shape[1:]
-    return null.stiffness.reshape(shape), null.unit[: null.outputs].reshape(shape)

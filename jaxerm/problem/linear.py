@@ -1,74 +1,66 @@
 """The objective of a linear model, in the coefficients of its design matrix."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxerm.core.arrays import epsilon
+from jaxerm.core.arrays import epsilon, ratio, safe_sqrt
 from jaxerm.core.component import static
 from jaxerm.linalg.design import Design
 from jaxerm.linalg.gram import Curvature, Sketch, full_gram
-from jaxerm.losses.base import Loss, Target
 from jaxerm.models import LinearParams
+from jaxerm.penalties.base import Unpenalised
+from jaxerm.penalties.flat import FlatPenalty
 from jaxerm.problem.certificate import certify
-from jaxerm.problem.objective import Objective, Point, Verdict
+from jaxerm.problem.empirical import EmpiricalObjective
+from jaxerm.problem.objective import Point, Verdict
+from jaxerm.problem.prepared import Prepared
 
 
-class Rows(NamedTuple):
-    """The loss as a function of the (n, k) scores."""
-
-    loss: Loss
-    y: Array
-    weights: Array  # (n, 1), summing to one
-
-    @property
-    def coupled(self) -> bool:
-        return self.loss.target is Target.INDICES
-
-    def mean(self, values: Array) -> Array:
-        """The weighted mean of each column."""
-        return jnp.sum(self.weights * values.reshape(len(values), -1), axis=0)
-
-    def excess(self, scores: Array) -> Array:
-        return jnp.sum(self.mean(self.loss.excess(scores, self.y)))
-
-    def slopes(self, scores: Array) -> Array:
-        return self.weights * self.loss.slope(scores, self.y)
-
-    def curvature(self, scores: Array, least: Array | float = 0.0) -> Curvature:
-        coupling = self.loss.coupling(scores, self.y)
-        diagonal = self.weights * (self.loss.newton_curvature(scores, self.y) + least)
-        return Curvature(diagonal, None if coupling is None else jnp.sqrt(self.weights) * coupling)
-
-
-class Report(NamedTuple):
-    x: Array
-    objective: Array
-    dual: Array
-
-
-class LinearObjective(Objective):
-    """The mean excess of the loss at design @ x + offset, plus the penalty. x is a flattened (width, k) matrix."""
+class LinearObjective(EmpiricalObjective):
+    """x is the flattened (width, k) matrix of the design's coefficients."""
 
     design: Design
-    rows: Rows
-    offset: Array | None
-    level: Array  # (k,) scores inside the loss's domain
-    stiffness: Array  # (k,) the loss's typical curvature
-    floor: Array  # the mean loss of a perfect fit
-    weighted: bool = static()
+    blur: Array  # for each unknown, the rounding of its float64 column before it was moved, over the column's spread
+    held: bool = static()  # whether the penalty is known to leave only the intercept free
+
+    @classmethod
+    def of(cls, data: Prepared, keep_absent: bool = False, held: bool = False) -> "LinearObjective":
+        risk, model = data.risk, data.risk.model
+        design = model.design(risk.X, risk.given_shares(), data.frame.centre)  # type: ignore[attr-defined]
+        penalty = FlatPenalty.over(risk.penalty or Unpenalised(), design.columns, design.width, risk.outputs)
+        blur = jnp.zeros(design.width * risk.outputs, risk.dtype)
+        if data.frame.centre is not None and risk.dtype == jnp.float64:
+            size = ratio(jnp.abs(data.frame.centre) * design.scale, safe_sqrt(design.norms))
+            blur = jax.lax.stop_gradient(jnp.repeat(jnp.pad(epsilon(size) * size, (0, 1)), risk.outputs))
+        return cls.unscaled(risk, penalty, keep_absent, design=design, blur=blur, held=held)
 
     @property
-    def outputs(self) -> int:
-        return len(self.level)
+    def slight(self) -> Array:
+        """The curvature that cannot be told from none, or from the rounding of X."""
+        return self.metric * (epsilon(self.metric) + jnp.minimum(16 * self.blur**2 / self.tol, 1e-8))
 
-    def scores(self, x: Array) -> Array:
-        scores = self.times(x) if self.offset is None else self.times(x) + self.offset
-        return jnp.where(self.rows.weights > 0, scores, self.level[None]) if self.weighted else scores
+    def pull_back(self, x: Array, slopes: Array) -> Array:
+        return self.transposed_times(slopes)
 
-    def times(self, x: Array) -> Array:
+    def sample(self, rows: Array, factor: Array | float) -> Self:
+        return super().sample(rows, factor)._with(design=self.design._with(values=self.design.values[rows]))
+
+    def descend(self, x: Array, gradient: Array, rate: Array) -> Array:
+        """The step is taken in the user's coefficients and intercept, not in the design's."""
+        design = self.design
+        x, gradient = x.reshape(-1, self.outputs), gradient.reshape(-1, self.outputs)
+        if design.intercept:
+            means = (design.centre * design.scale)[:, None]
+            x, gradient = x.at[-1].add(-means[:, 0] @ x[:-1]), gradient.at[:-1].add(means * gradient[-1:])
+        scale = jnp.pad(design.scale, (0, int(design.intercept)), constant_values=1)
+        x = super().descend(x.ravel(), gradient.ravel(), jnp.repeat(rate / scale**2, self.outputs)).reshape(x.shape)
+        return (x.at[-1].add(means[:, 0] @ x[:-1]) if design.intercept else x).ravel()
+
+    def model_scores(self, x: Array) -> Array:
         return self.design.times(x.reshape(-1, self.outputs))
 
     def transposed_times(self, u: Array) -> Array:
@@ -106,7 +98,8 @@ class LinearObjective(Objective):
         """Curvature for the moves that add one number to all of a row's coupled scores, which change nothing."""
         if not self.rows.coupled:
             return 0.0
-        weights = jnp.where(self._free_rows(x), jnp.mean(self.metric.reshape(-1, self.outputs), axis=1), 0)
+        weak = self.penalty.diagonal_curvature(x) <= epsilon(x) ** 0.5 * self.metric  # else a ridge holds those moves
+        weights = jnp.mean(self.metric.reshape(-1, self.outputs), axis=1) * jnp.all(weak.reshape(-1, self.outputs), axis=1)
         return jnp.kron(jnp.diag(weights), jnp.full((self.outputs,) * 2, 1 / self.outputs, x.dtype))
 
     def _free_rows(self, x: Array) -> Array:
@@ -116,10 +109,10 @@ class LinearObjective(Objective):
         """The largest violation of the optimality conditions, beyond what rounding the scores explains."""
         violation = self.penalty.violation(point.x, point.gradient, self.metric).reshape(-1, self.outputs)
         rounding = epsilon(point.x) * jnp.sum((jnp.abs(point.x) * jnp.sqrt(self.metric)).reshape(violation.shape), 0)
-        return jnp.max(jnp.maximum(violation - rounding[None], 0).ravel() / self.unit)
+        return jnp.maximum(jnp.max((violation - rounding[None]).ravel() / self.unit - jnp.minimum(self.blur, 1e-9)), 0)
 
-    def certify(self, point: Point, thorough: Array, bound: Array | None = None) -> Verdict:
-        return certify(self, point, thorough, bound)
+    def certify(self, point: Point, effort: Array, bound: Array | None = None) -> Verdict:
+        return certify(self, point, effort, bound)
 
     def unknowns(self, params: LinearParams) -> Array:
         """The x of these parameters."""
@@ -128,14 +121,11 @@ class LinearObjective(Objective):
         level = [params.intercept.reshape(1, -1) + (design.centre @ coef)[None]] if design.intercept else []
         return jnp.concatenate([coef / design.scale[:, None], *level]).ravel()
 
-    def params(self, x: Array) -> LinearParams:
-        """The (p, k) coefficients and (k,) intercepts of x. Coupled ones that nothing holds are made to sum to 0."""
+    def params(self, x: Array) -> Any:
+        """Coupled coefficients that nothing holds are made to sum to 0."""
         design, matrix = self.design, x.reshape(-1, self.outputs)
         if self.rows.coupled:
             matrix -= jnp.where(self._free_rows(x)[:, None], jnp.mean(matrix, axis=1, keepdims=True), 0)
         coef = matrix[: design.columns] * design.scale[:, None]
-        return LinearParams(coef, matrix[-1] - design.centre @ coef if design.intercept else jnp.zeros_like(self.level))
-
-    def report(self, point: Point) -> Report:
-        penalty = self.penalty(point.x) - self.penalty.constant(point.x)
-        return Report(point.x, point.value + self.floor + penalty, -self.rows.slopes(point.scores))
+        intercept = matrix[-1] - design.centre @ coef if design.intercept else jnp.zeros_like(self.level)
+        return LinearParams(coef.reshape(-1, *self.shape), intercept.reshape(self.shape))

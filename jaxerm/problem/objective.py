@@ -30,6 +30,12 @@ class Verdict(NamedTuple):
     culprit: Array  # if there is no minimum, the unknown that runs off fastest
 
 
+class Effort:
+    """How hard to try for a certificate. The costly parts wait until the residual is small, unless it is `LAST`."""
+
+    QUICK, DEEP, LAST = range(3)
+
+
 class Objective(Pytree):
     """smooth(x) + penalty(x).
 
@@ -63,10 +69,10 @@ class Objective(Pytree):
         """A point of a `ray`, with whatever was left out to save time."""
         return point
 
-    def certify(self, point: Point, thorough: Array, bound: Array | None = None) -> Verdict:
-        """Judge a point. The costly part of the gap is skipped while the residual is large, unless `thorough`.
+    def certify(self, point: Point, effort: Array, bound: Array | None = None) -> Verdict:
+        """Judge a point, with an `Effort`.
 
-        `bound` is a solver's own bound on the gap, which spares that part if it is small enough.
+        `bound` is a solver's own bound on the gap, which spares the costly parts if it is small enough.
         """
         raise NotImplementedError
 
@@ -77,6 +83,12 @@ class Objective(Pytree):
     def hessian(self, point: Point, damping: Array, sketch: Sketch) -> Array:
         """A positive semidefinite Hessian of the smooth part, plus about `damping` times the metric."""
         raise NotImplementedError
+
+    def descend(self, x: Array, gradient: Array, rate: Array) -> Array:
+        """A step of the size that a user gave: along the whole gradient if the penalty is smooth, or else proximal."""
+        if self.penalty.penalty.smooth:
+            return x - rate * (gradient + self.penalty.gradient(x))
+        return self.penalty.prox(x - rate * gradient, rate)
 
     def at(self, lam: Array) -> Self:
         """The objective with another strength of penalty."""

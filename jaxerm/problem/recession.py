@@ -22,7 +22,7 @@ def recedes(problem: "LinearObjective", point: Point, free: Array, examine: Arra
     """
     rows, scores, eps = problem.rows, point.scores, epsilon(point.x)
     nothing = jnp.array(False), jnp.int32(0)
-    if not rows.loss.may_recede:
+    if problem.held or not rows.loss.may_recede:
         return nothing
     flat = rows.loss.newton_curvature(scores, rows.y) < _flat_share(problem) * problem.stiffness[None]
     flat &= (
@@ -39,7 +39,7 @@ def recedes(problem: "LinearObjective", point: Point, free: Array, examine: Arra
     size = jnp.sum(start * start * norms)
 
     def apply(direction: Array) -> tuple[Array, Array]:
-        move = problem.times(direction)
+        move = problem.model_scores(direction)
         return jnp.where(free, problem.transposed_times(curvature.times(move)), 0), move
 
     def search() -> tuple[Array, Array]:

@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxerm.core.arrays import by_row, is_traced
-from jaxerm.core.component import Condition, Pytree
-from jaxerm.data.checks import as_matrix, as_numbers, as_values, check_finite, enforce, on_host
+from jaxerm.core.component import Condition, Pytree, static
+from jaxerm.data.checks import as_numbers, as_values, check_finite, enforce, on_host
 from jaxerm.data.labels import Labels, find_labels
 from jaxerm.data.precision import Precision, snapshot
 from jaxerm.losses import Squared, as_loss
 from jaxerm.losses.base import Loss, Target
-from jaxerm.models import Linear, LinearParams
+from jaxerm.models import Linear, Model
+from jaxerm.models.base import Frame, Layered
 from jaxerm.penalties import Penalty
+
+if TYPE_CHECKING:
+    from jaxerm.problem.stream import Stream
 
 _QUICK_TO_CHECK = 2**20  # a larger X is checked by the solve, which reads it anyway
 
@@ -41,29 +45,31 @@ class Risk(Pytree):
 
     X: Any
     target: Any  # y, or its class indices
-    model: Linear
+    model: Model
     loss: Loss
     penalty: Penalty | None
     weights: Any
     offset: Any
     labels: Labels | None
+    partial: bool = static(repr=False)  # whether these are only some rows, which need not hold every class
 
     def __init__(
         self,
         X: Any,
         y: Any,
         *,
-        model: Linear = Linear(),
+        model: Model = Linear(),
         loss: Any = None,
         penalty: Penalty | None = None,
         weights: Any = None,
         offset: Any = None,
         classes: Any = None,
+        _partial: bool = False,
     ) -> None:
         loss = _as_loss(loss)
-        _check_kind("model", model, Linear, "models.Linear()")
+        _check_kind("model", model, Model, "models.Linear()")
         _check_kind("penalty", penalty, Penalty | None, "penalties.L1(0.1)")
-        X = as_matrix(X)
+        X = model.as_input(X)
         weights = None if weights is None else as_numbers("weights", weights)
         offset = None if offset is None else as_numbers("offset", offset)
         labelled = loss.target is not Target.NUMBERS
@@ -75,22 +81,57 @@ class Risk(Pytree):
         labels = find_labels(y, classes, loss.target is not Target.INDICES, repr(loss)) if labelled else None
         target = y if labels is None else labels.encode(y)
         self._set(X=X, target=target, model=model, loss=loss, penalty=penalty)
-        self._set(weights=weights, offset=offset, labels=labels)
+        self._set(weights=weights, offset=offset, labels=labels, partial=_partial)
+        self._set(model=model.bound(X, self.score_shape[1:]))
         self._check()
 
     def _check(self) -> None:
         if self.offset is not None and self.offset.shape != self.score_shape:
             raise ValueError(f"offset has shape {self.offset.shape}, but must have the scores' {self.score_shape}.")
         if self.penalty is not None:
-            self.penalty.check_shape((self.X.shape[1], *self.score_shape[1:]))
+            self._check_penalty(self.penalty)
         check_finite("X", self.X if self.X.size <= _QUICK_TO_CHECK else None)
         for name, values in [("y", self.target), ("weights", self.weights), ("offset", self.offset)]:
             check_finite(name, values)
-        enforce(on_host(self._with(X=None)).conditions())
+        enforce(self.model.conditions())
+        enforce(on_host(self._with(X=None, model=Linear())).conditions())
+
+    def _check_penalty(self, penalty: Penalty) -> None:
+        if self.model.linear:
+            penalty.check_shape((self.X.shape[1], *self.score_shape[1:]))
+        elif not penalty.separable or any(jnp.ndim(leaf) for leaf in jax.tree.leaves(penalty)):
+            raise ValueError(f"penalty={penalty!r} has settings for columns, which only a linear model has. Use L1 or L2.")
+        elif not any(jax.tree.leaves(self.model.penalised(self.template))):
+            raise ValueError(f"penalty={penalty!r} applies to no leaf of the model. Say which with Function(..., penalised=).")
+
+    @staticmethod
+    def from_batches(batches: Any, **options: Any) -> "Stream":
+        """A risk over data that is not held in memory, for `SGD`.
+
+        Args:
+            batches: an iterable of (X, y), (X, y, weights) or dicts of `Risk`'s arguments, or a function that makes
+                one. A generator gives one epoch only.
+            options: `model`, `loss`, `penalty` and `classes`, as for a `Risk`.
+        """
+        from jaxerm.problem.stream import Stream  # which is made of risks
+
+        return Stream(batches, options)
+
+    def on_rows(self, X: Any, y: Any, weights: Any = None, offset: Any = None) -> "Risk":
+        """The same model and loss on other rows, such as held-out ones, which need not hold every class."""
+        if (offset is None) != (self.offset is None):
+            raise ValueError("These rows must have an offset if, and only if, the rows that are fitted have one.")
+        options = {"model": self.model, "loss": self.loss, "penalty": self.penalty, "classes": self.classes}
+        if (found := jnp.shape(X := self.model.as_input(X))[1:]) != self.X.shape[1:]:
+            raise ValueError(f"X has rows of shape {found}, but those that are fitted have {self.X.shape[1:]}.")
+        if (found := jnp.shape(y := as_values("y", y))[1:]) != self.target.shape[1:]:
+            raise ValueError(f"y has rows of shape {found}, but those that are fitted have {self.target.shape[1:]}.")
+        return Risk(X, y, weights=weights, offset=offset, _partial=True, **options)
 
     def conditions(self) -> Iterable[Condition]:
         """What the input must satisfy, besides being finite."""
         yield from self.loss.conditions()
+        yield from self.model.conditions()
         if self.penalty is not None:
             yield from self.penalty.conditions()
         counted = True
@@ -100,7 +141,7 @@ class Risk(Pytree):
             counted = by_row(weights > 0, self.target)
         if self.labels is None:
             yield from self.loss.target_conditions(self.target)
-        else:
+        elif not self.partial:
             yield from self.labels.conditions(self.target, counted)
 
     @property
@@ -118,9 +159,34 @@ class Risk(Pytree):
         return self.target.shape
 
     @property
+    def strength(self) -> Any:
+        """The penalty's `lam`, or 0 if there is none."""
+        return 0.0 if self.penalty is None or self.penalty.strength is None else self.penalty.strength
+
+    @property
+    def outputs(self) -> int:
+        """How many scores a row has."""
+        return math.prod(self.score_shape[1:])
+
+    @property
+    def template(self) -> Any:
+        """The shapes of the model's parameters."""
+        return self.model.template(math.prod(self.X.shape[1:]), self.score_shape[1:])
+
+    @property
     def unknowns(self) -> int:
-        """How many numbers a fit solves for."""
-        return (self.X.shape[1] + self.model.intercept) * math.prod(self.score_shape[1:])
+        """How many numbers the parameters hold."""
+        return sum(leaf.size for leaf in jax.tree.leaves(self.template))
+
+    @property
+    def takes_floats(self) -> bool:
+        """Whether X is computed with in the call's precision. Only a user's model sees integers as they are."""
+        return isinstance(self.model, Layered) or self.X.dtype.kind not in "iub"
+
+    @property
+    def dtype(self) -> Any:
+        """The precision of a risk that has been `cast`."""
+        return self.X.dtype if self.takes_floats else jnp.result_type(float)
 
     def replace(self, **changes: Any) -> "Risk":
         """A risk with some arguments changed, and checked again."""
@@ -131,40 +197,56 @@ class Risk(Pytree):
         if self.labels is not None and _as_loss(arguments["loss"]).target is not Target.NUMBERS:
             keeps_classes = "y" not in changes or (is_traced(changes["y"]) and self.loss.target is Target.INDICES)
             arguments.setdefault("classes", self.classes if keeps_classes else None)
-        return Risk(**arguments)
+        return Risk(**arguments, _partial=self.partial)
 
-    def objective(self, params: LinearParams) -> Any:
+    def objective(self, params: Any) -> Any:
         """The value of the risk at these parameters."""
         risk, params = snapshot(self), self.checked_params("params", params)
         precision = risk.precision(params)
         return precision.run(_objective, risk.cast(precision), precision.cast(params))
 
-    def checked_params(self, name: str, params: Any) -> LinearParams:
-        """The pair (coef, intercept) as arrays, if they have this risk's shapes."""
-        shapes = ((self.X.shape[1], *self.score_shape[1:]), self.score_shape[1:])
-        found = f"is a {type(params).__name__}"
-        if isinstance(params, tuple) and len(params) == 2:
-            coef, intercept = (as_numbers(name, part) for part in params)
-            if (coef.shape, intercept.shape) == shapes:
-                return LinearParams(coef, intercept)
-            found = f"has shapes {coef.shape} and {intercept.shape}"
-        raise ValueError(
-            f"{name} must hold one fit's coef of shape {shapes[0]} and intercept of shape {shapes[1]}, but {found}."
-        )
+    def checked_params(self, name: str, params: Any) -> Any:
+        """The parameters as arrays, if they have this risk's shapes."""
+        wanted, structure = jax.tree.flatten(self.template)
+        if self.model.linear and isinstance(params, tuple) and len(params) == 2:
+            params = structure.unflatten([as_numbers(name, part) for part in params])
+        leaves, found = jax.tree.flatten(params)
+        shapes = [jnp.shape(leaf) for leaf in leaves]
+        if found == structure and shapes == [leaf.shape for leaf in wanted]:
+            return params
+        seen = f"has shapes {' and '.join(map(str, shapes))}" if found == structure else f"is a {type(params).__name__}"
+        described = " and ".join(str(leaf.shape) for leaf in wanted)
+        if self.model.linear:
+            described = f"coef of shape {wanted[0].shape} and intercept of shape {wanted[1].shape}"
+        raise ValueError(f"{name} must hold one fit's {'params of shapes ' * (not self.model.linear)}{described}, but {seen}.")
 
     def precision(self, *others: Any) -> Precision:
         """The precision of a call on this risk and some other settings."""
-        return Precision.of((self.X, self.target, self.weights, self.offset), (self.loss, self.penalty, others))
+        data = (self.X, self.target, self.weights, self.offset)
+        return Precision.of(data, (self.model, self.loss, self.penalty, others), host=self.model.linear)
 
     def cast(self, precision: Precision) -> "Risk":
         """The risk with its numbers in this precision."""
-        risk = precision.cast(self._with(labels=None, target=self.target if self.labels is None else None))
-        return risk if self.labels is None else risk._with(labels=self.labels, target=self.target)
+        kept: dict[str, Any] = {} if self.labels is None else {"labels": self.labels, "target": self.target}
+        kept |= {} if self.takes_floats else {"X": self.X}
+        return precision.cast(self._with(**dict.fromkeys(kept)))._with(**kept)
+
+    def given_shares(self) -> Array | None:
+        """`shares`, or None if they are equal."""
+        return None if self.weights is None else self.shares()
+
+    def frame(self) -> Frame:
+        """The units in which the penalty applies."""
+        return self.model.frame(self.X, self.score_target(), self.given_shares())
+
+    def score_target(self) -> Array | None:
+        """The model's scores in a perfect fit, if the loss is one of score - y."""
+        return self.target - (0 if self.offset is None else self.offset) if self.loss.translates else None
 
     def shares(self) -> Array:
         """The weights, scaled to sum to one."""
         if self.weights is None:
-            return jnp.full(len(self.X), 1 / len(self.X), self.X.dtype)
+            return jnp.full(len(self.X), 1 / len(self.X), self.dtype)
         weights = self.weights / jax.lax.stop_gradient(jnp.max(self.weights))
         return weights / jnp.sum(weights)
 
@@ -172,10 +254,10 @@ class Risk(Pytree):
         """y as the loss takes it."""
         if self.loss.target in (Target.NUMBERS, Target.INDICES):
             return self.target
-        bits = self.target.astype(self.X.dtype)
+        bits = self.target.astype(self.dtype)
         return bits if self.loss.target is Target.BITS else 2 * bits - 1
 
-    def scores(self, params: LinearParams) -> Array:
+    def scores(self, params: Any) -> Array:
         """The scores of the rows. A row of weight 0 whose loss is not finite gets a harmless one."""
         scores = self.model(params, self.X) + (0 if self.offset is None else self.offset)
         if self.weights is None:
@@ -188,8 +270,12 @@ class Risk(Pytree):
         values = self.loss(scores, self.coded_y())
         return jnp.sum(by_row(self.shares(), values) * values)
 
-    def penalty_at(self, params: LinearParams) -> Array | float:
-        return 0.0 if self.penalty is None else self.penalty(self.model.penalised(params, self.X, self.shares()))
+    def penalty_at(self, params: Any) -> Array | float:
+        if self.penalty is None:
+            return 0.0
+        leaves = jax.tree.leaves(self.model.fold(params, self.frame().inverse))
+        flags = jax.tree.leaves(self.model.penalised(params))
+        return sum(self.penalty(leaf) for leaf, flag in zip(leaves, flags, strict=True) if flag)
 
     def __repr__(self) -> str:
         if not hasattr(self.X, "shape"):
@@ -200,7 +286,7 @@ class Risk(Pytree):
 
 
 @jax.jit
-def _objective(risk: Risk, params: LinearParams) -> Array:
+def _objective(risk: Risk, params: Any) -> Array:
     with jax.default_matmul_precision("highest"):
         return risk.mean_loss(risk.scores(params)) + risk.penalty_at(params)
 
@@ -216,8 +302,8 @@ def _check_kind(name: str, value: Any, kind: Any, example: str) -> None:
 
 
 def _check_rows(X: Any, y: Any, weights: Any, loss: Loss) -> None:
-    rows, columns = X.shape
-    if rows == 0 or columns == 0:
+    rows = len(X)
+    if X.size == 0:
         raise ValueError(f"X has no {'rows' if rows == 0 else 'columns'}: its shape is {X.shape}.")
     if y.ndim not in (1, 2) or len(y) != rows or y.size == 0:
         raise ValueError(f"y has shape {y.shape}, but X has {rows} rows. y must be ({rows},) or ({rows}, targets).")

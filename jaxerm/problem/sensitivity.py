@@ -1,7 +1,7 @@
-"""A linear model's optimality conditions near a solution, in a form that JAX can differentiate."""
+"""A model's optimality conditions near a solution, in a form that JAX can differentiate."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -10,10 +10,9 @@ from jaxerm.core.arrays import by_row, epsilon, ratio
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
 from jaxerm.linalg.factor import Cholesky
 from jaxerm.linalg.gram import partial_gram, tiled
-from jaxerm.models import LinearParams
-from jaxerm.problem.linear import LinearObjective, Report, Rows
-from jaxerm.problem.null_model import bare_objective, risk_rows, start_level
-from jaxerm.problem.risk import Risk
+from jaxerm.problem.linear import LinearObjective
+from jaxerm.problem.network import NetworkObjective
+from jaxerm.problem.prepared import Prepared
 
 _DIRECT = 512  # the most moving unknowns whose Hessian is factorised
 
@@ -21,17 +20,15 @@ _DIRECT = 512  # the most moving unknowns whose Hessian is factorised
 class Sensitivity(NamedTuple):
     """Unlike a solver's objective it keeps the rows of weight 0, on which the derivative in a weight depends."""
 
-    problem: LinearObjective
+    problem: Any
 
     @classmethod
-    def of(cls, risk: Risk, origin: Array) -> "Sensitivity":
-        design, fixed = risk.model.design(risk.X, risk.shares(), origin), lax.stop_gradient(risk)
-        design = design._with(centre=lax.stop_gradient(design.centre), norms=lax.stop_gradient(design.norms))
-        y = risk.coded_y()
-        rows = risk_rows(risk)
-        rows = Rows(risk.loss, y.reshape(rows.y.shape), rows.weights)
-        level = lax.stop_gradient(start_level(fixed, risk_rows(fixed)))
-        return cls(bare_objective(risk, design, rows, level)._with(weighted=False))
+    def of(cls, data: Prepared) -> "Sensitivity":
+        if not data.risk.model.linear:
+            return cls(NetworkObjective.of(data.risk, keep_absent=True))
+        problem = LinearObjective.of(data, keep_absent=True)
+        design = problem.design  # centring changes no answer, so it needs no derivative
+        return cls(problem._with(design=design._with(centre=lax.stop_gradient(design.centre), norms=lax.stop_gradient(design.norms))))
 
     def moving(self, x: Array) -> Array:
         return self.problem.penalty.face(x).moving
@@ -48,14 +45,15 @@ class Sensitivity(NamedTuple):
     def stationarity(self, x: Array, moving: Array) -> Array:
         """The gradient along the face, which is zero at a solution."""
         problem, x = self.problem, self._placed(x, moving)
-        gradient = problem.transposed_times(problem.rows.slopes(self._scores(x))) + problem.penalty.gradient(x)
+        gradient = problem.pull_back(x, problem.rows.slopes(self._scores(x))) + problem.penalty.gradient(x)
         return jnp.where(moving, gradient, 0)
 
-    def results(self, x: Array, moving: Array) -> tuple[LinearParams, Report]:
+    def results(self, x: Array, moving: Array) -> tuple[Any, Array, Array, Array]:
+        """The parameters, objective, dual and x."""
         problem, x = self.problem, self._placed(x, moving)
         rows, scores = problem.rows, self._scores(x)
         objective = jnp.sum(rows.mean(rows.loss(scores, rows.y))) + problem.penalty(x) - problem.penalty.constant(x)
-        return problem.params(x), Report(x, objective, -rows.slopes(scores))
+        return problem.params(x), objective, -rows.slopes(scores).reshape(-1, *problem.shape), x
 
     def solve(self, hessian: Callable[[Array], Array], right: Array, x: Array, moving: Array) -> Array:
         """The least-norm solution of the face's Newton system, or NaN if it has none that rounding leaves intact."""
@@ -77,6 +75,8 @@ class Sensitivity(NamedTuple):
 
     def _preconditioner(self, x: Array, moving: Array) -> tuple[Array, Callable[[Array], Array]]:
         """The Hessian's rough diagonal, and its inverse: exact if few unknowns move, and otherwise the diagonal's."""
+        if not isinstance(self.problem, LinearObjective):
+            return jnp.ones_like(x), lambda left: left
         problem, design, total = self.problem, self.problem.design, len(x)
         curvature, ridge = problem.rows.curvature(self._scores(x)), problem.penalty.diagonal_curvature(x)
         diagonal = (design.all_norms[:, None] * jnp.sum(curvature.diagonal, axis=0)[None]).ravel() + ridge

@@ -1,6 +1,7 @@
 """How a solve ended."""
 
 import enum
+from typing import Any
 
 
 class Status(enum.IntEnum):
@@ -12,3 +13,8 @@ class Status(enum.IntEnum):
     DIVERGED = 3  # the objective is not finite
     NO_MINIMUM = 4  # the objective falls for ever along some direction, as with separated classes
     INVALID_INPUT = 5  # traced input that would have been a ValueError
+    FINISHED = 6  # training ran its course. That is no failure, and no claim to be optimal.
+
+
+def is_failure(code: Any) -> Any:
+    return (code != Status.CONVERGED.value) & (code != Status.FINISHED.value)

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from jaxerm.core.arrays import epsilon
 from jaxerm.core.component import Pytree, static
-from jaxerm.problem.null_model import risk_rows, start_level
+from jaxerm.problem.linear import LinearObjective
 from jaxerm.solve.derivative import differentiable_solve
 from jaxerm.solve.task import Task
 
@@ -17,18 +17,19 @@ class Grid(Pytree):
     count: int = static()
 
     def __call__(self, task: Task) -> Array:
-        risk, design = task.at(jnp.ones_like(task.tol)), task.design()
+        data = task.at(jnp.ones_like(task.tol))
+        risk, problem = data.risk, LinearObjective.of(data)
         assert risk.penalty is not None
-        rows = risk_rows(risk)
-        scores = jnp.broadcast_to(start_level(risk, rows)[None], (design.rows, risk.unknowns // design.width))
+        rows, design = problem.rows, problem.design
+        scores = jnp.broadcast_to(rows.level(risk.outputs)[None], (design.rows, risk.outputs))
         stiffness = jnp.sum(rows.curvature(scores).diagonal, axis=0)
         curvature = design.norms[:, None] * jnp.where(stiffness > 0, stiffness, 1)[None]
         if _null_is_constant(task):
             dual = -rows.slopes(scores)
         else:  # an offset or free columns take a solve, at a strength that holds every other coefficient at zero
-            tight = task._with(tol=jnp.minimum(task.tol, epsilon(scores) ** 0.7), init=None, recorded_steps=None)
+            tight = task._with(tol=jnp.minimum(task.tol, epsilon(scores) ** 0.7), init=None, recorded_steps=None, observer=None)
             huge = jnp.full(1, jnp.finfo(scores.dtype).max ** 0.4, scores.dtype)
-            dual = differentiable_solve(tight, huge).outcome.report.dual[0]
+            dual = differentiable_solve(tight, huge).dual.reshape(scores.shape)
         top, bottom = risk.penalty.strength_range(design.transposed_times(dual)[: design.columns], curvature)
 
         # The margin keeps rounding from letting a coefficient in at the top. With nothing to fit, any grid will do.
@@ -39,7 +40,7 @@ class Grid(Pytree):
 
 
 def _null_is_constant(task: Task) -> bool:
-    risk = task.at(task.tol)
+    risk = task.at(task.tol).risk
     assert risk.penalty is not None
     plain = all(getattr(term, "weights", None) is None and not hasattr(term, "upper") for term in risk.penalty.terms)
-    return plain and risk.offset is None and risk.model.intercept and risk.loss.start_is_best
+    return plain and risk.offset is None and risk.model.centred and risk.loss.start_is_best

@@ -48,7 +48,7 @@ def path(
         solver: as for `minimize`.
         count: the size of the default grid.
         ratio: by default 1e-4, or 1e-2 with fewer rows than columns. A ridge grid ends nearly unpenalised.
-        options: `tol`, `max_steps` (for each fit), `init`, `key`, `strict` and `record`, as for `minimize`.
+        options: `tol`, `max_steps` (for each fit), `init`, `key`, `strict`, `record` and so on, as for `minimize`.
 
     >>> from jaxerm import penalties
     >>> risk = Risk([[-1.0], [1.0]], [0.0, 4.0], penalty=penalties.L1(1.0))

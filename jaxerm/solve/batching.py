@@ -6,7 +6,8 @@ import jax
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-from jaxerm.solve.task import Result, Task, solve
+from jaxerm.solve.convergent import solve
+from jaxerm.solve.task import Result, Task
 
 
 @custom_vmap
@@ -20,7 +21,7 @@ def _rule(lanes: int, batched: list[Any], task: Task, lams: Array) -> tuple[Resu
     varies = jax.tree.leaves(batched)
     if not any(varies):  # calling batched_solve here would recurse for ever
         result = solve(task, lams)
-    elif not any(varies[:-1]) and task.init is None and _is_convex(task):
+    elif not any(varies[:-1]) and _is_convex(task) and not task.solver.literal and task.recorded_steps is None:
         result = batched_solve(task, lams.ravel())
         result = jax.tree.map(lambda leaf: leaf.reshape(*lams.shape, *leaf.shape[1:]), result)
     else:
@@ -36,4 +37,5 @@ def _rule(lanes: int, batched: list[Any], task: Task, lams: Array) -> tuple[Resu
 
 def _is_convex(task: Task) -> bool:
     """Whether a warm start is sure to end where a cold one would."""
-    return task.risk.loss.convex and (task.risk.penalty is None or task.risk.penalty.convex)
+    risk = task.data.risk
+    return risk.model.linear and risk.loss.convex and (risk.penalty is None or risk.penalty.convex)

@@ -3,14 +3,20 @@
 import jax
 import numpy as np
 
-from jaxerm.data.checks import enforce
+from jaxerm.core.function import LibraryFunction
+from jaxerm.data.checks import enforce, on_host
 from jaxerm.problem.risk import Risk
-from jaxerm.solvers import FISTA, LBFGS, CoordinateDescent, Direct, Newton, Solver
+from jaxerm.solvers import FISTA, LBFGS, SGD, CoordinateDescent, Direct, Newton, Solver
 
 
 def choose_solver(risk: Risk) -> Solver:
     """The fastest sound solver."""
-    if not any(Direct().obstacles(risk)) and min(risk.X.shape) <= 5000:
+    if not risk.model.linear:
+        return SGD(LibraryFunction("optax", "adam"))
+    if not risk.loss.smooth:
+        return SGD()
+    ridge = risk.loss.quadratic and (risk.penalty is None or risk.penalty.quadratic)
+    if ridge and min(risk.X.shape) <= 5000 and not any(Direct().obstacles(risk)):
         return Direct()
     if risk.penalty is None or risk.penalty.smooth:
         return Newton() if risk.unknowns <= min(2000, max(500, 2 * risk.target.size)) else LBFGS()
@@ -23,7 +29,7 @@ def checked_solver(risk: Risk, solver: Solver | None) -> Solver:
         return choose_solver(risk)
     if not isinstance(solver, Solver):
         raise ValueError(f"solver must be a solver such as solvers.Newton(), or be left out, but is {solver!r}.")
-    enforce(solver.conditions())
+    enforce(on_host(solver).conditions())
     for obstacle in solver.obstacles(risk):
         raise ValueError(
             f"solver={solver!r} {obstacle}. "
@@ -34,6 +40,8 @@ def checked_solver(risk: Risk, solver: Solver | None) -> Solver:
 
 def default_tol(risk: Risk, dtype: np.dtype) -> float:
     """Smooth problems get more digits, since Newton's last step makes them nearly free."""
+    if not risk.model.linear:
+        return 1e-3
     if dtype == np.float32:
         return 1e-5
     return 1e-10 if risk.penalty is None or risk.penalty.smooth else 1e-8

@@ -14,8 +14,6 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxerm.core.arrays import index, stack_one
-from jaxerm.models import LinearParams
-from jaxerm.problem.linear import Report
 from jaxerm.problem.sensitivity import Sensitivity
 from jaxerm.problem.status import Status
 from jaxerm.solve.batching import batched_solve
@@ -29,11 +27,11 @@ def differentiable_solve(task: Task, lams: Array) -> Result:
 
 def _rule(primals: tuple[Task, Array], tangents: tuple[Task, Any]) -> tuple[Result, Result]:
     (task, lams), result = primals, differentiable_solve(*primals)
-    leaves, structure = jax.tree.flatten(task.risk)
-    moves = jax.tree.leaves(tangents[0].risk)
+    leaves, structure = jax.tree.flatten(task.data.risk)
+    moves = jax.tree.leaves(tangents[0].data.risk)
     lam_moves = None if isinstance(tangents[1], SymbolicZero) else tangents[1]
 
-    def lane(own: tuple[Array, Array | None, Array, Array]) -> tuple[LinearParams, Report]:
+    def lane(own: tuple[Array, Array | None, Array, Array]) -> Any:
         lam, lam_move, x, converged = own
         everything = [*leaves, lam]
         changes = {
@@ -46,23 +44,23 @@ def _rule(primals: tuple[Task, Array], tangents: tuple[Task, Any]) -> tuple[Resu
             # The gate keeps a failed lane's NaN out of the gradient of an input that lanes share.
             gated = {i: jnp.where(converged, value, lax.stop_gradient(value)) for i, value in inputs.items()}
             *values, strength = (gated.get(i, value) for i, value in enumerate(everything))
-            return Sensitivity.of(task._with(risk=jax.tree.unflatten(structure, values)).at(strength), task.origin)
+            data = task.data._with(risk=jax.tree.unflatten(structure, values))
+            return Sensitivity.of(task._with(data=data).at(strength))
 
         moved = _tangents(local, {i: everything[i] for i in changes}, changes, jnp.where(converged, x, 0))
         any_change = jnp.where(converged, 0, sum((jnp.sum(move) for move in changes.values()), jnp.zeros_like(lam)))
-        return jax.tree.map(lambda leaf: jnp.where(converged, leaf, _nan_unless_zero(any_change, leaf)), moved)
+        return jax.tree.map(lambda leaf: jnp.where(converged, leaf, nan_unless_zero(jnp.full_like(leaf, any_change))), moved)
 
-    lanes = (lams, lam_moves, result.outcome.report.x, result.outcome.code == Status.CONVERGED.value)
+    lanes = (lams, lam_moves, result.x, result.code == Status.CONVERGED.value)
     with jax.default_matmul_precision("highest"):
-        params, report = stack_one(lane(index(lanes, 0))) if len(lams) == 1 else lax.map(lane, lanes)
-    still = jax.tree.map(_zero_tangent, result)
-    return result, still._replace(params=params, outcome=still.outcome._replace(report=report))
+        moved = stack_one(lane(index(lanes, 0))) if len(lams) == 1 else lax.map(lane, lanes)
+    return result, Result(*moved, *jax.tree.map(_zero_tangent, result[len(moved) :]))
 
 
 differentiable_solve.defjvp(_rule, symbolic_zeros=True)
 
 
-def _tangents(local: Callable[[Any], Sensitivity], inputs: Any, changes: Any, x: Array) -> tuple[LinearParams, Report]:
+def _tangents(local: Callable[[Any], Sensitivity], inputs: Any, changes: Any, x: Array) -> Any:
     """How the results move when the inputs do."""
     here = local(inputs)
     moving = here.moving(x)
@@ -74,10 +72,9 @@ def _tangents(local: Callable[[Any], Sensitivity], inputs: Any, changes: Any, x:
     return jax.jvp(lambda inputs, x: local(inputs).results(x, moving), (inputs, x), (changes, move))[1]
 
 
-def _nan_unless_zero(change: Array, like: Array) -> Array:
+def nan_unless_zero(change: Array) -> Array:
     """A failed solve's tangent. Posing as a symmetric linear solve lets JAX apply the same map to cotangents."""
-    spread = jnp.broadcast_to(change.astype(like.dtype), like.shape)
-    return lax.custom_linear_solve(lambda v: v, spread, lambda _, v: jnp.where(v == 0, v, jnp.nan), symmetric=True)
+    return lax.custom_linear_solve(lambda v: v, change, lambda _, v: jnp.where(v == 0, v, jnp.nan), symmetric=True)
 
 
 def _zero_tangent(leaf: Array) -> Any:

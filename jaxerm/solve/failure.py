@@ -8,29 +8,31 @@ from jaxerm.core.arrays import index
 from jaxerm.data.checks import check_finite
 from jaxerm.problem.fit import ConvergenceError, Fit
 from jaxerm.problem.risk import Risk
-from jaxerm.problem.status import Status
-from jaxerm.solve.task import FEW_BITS
+from jaxerm.problem.status import Status, is_failure
+from jaxerm.solve.boundary import Output
+from jaxerm.solve.task import FEW_BITS, Task
 
 
-def raise_for_failure(risk: Risk, fit: Fit, lams: Any, culprits: Any, tol: float, max_steps: int, strict: bool) -> None:
+def raise_for_failure(risk: Risk, task: Task, fit: Fit, output: Output, strict: bool) -> None:
     """Raise a ValueError for bad input and, if `strict`, a ConvergenceError for the first lane that failed."""
     codes = np.asarray(fit.code).reshape(-1)
-    if not codes.any():
+    if not (failures := is_failure(codes)).any():
         return
     if (codes == Status.INVALID_INPUT).any():
         _explain_input(risk)
     if not strict:
         return
-    lane = int(np.argmax(codes != Status.CONVERGED))
+    lane = int(np.argmax(failures))
     failed = index(fit, lane) if np.ndim(fit.code) else fit
-    penalty = risk.penalty and risk.penalty.with_strength(float(np.asarray(lams)[lane]))
+    penalty = risk.penalty and risk.penalty.with_strength(float(np.asarray(output.lams)[lane]))
     subject = f"loss={risk.loss!r}" + ("" if penalty is None else f" with {penalty!r}")
-    count = f"{np.count_nonzero(codes)} of {len(codes)} fits failed. " if np.ndim(fit.code) else ""
-    cause = _cause(risk, failed, subject, int(np.asarray(culprits)[lane]), tol, max_steps)
+    count = f"{np.count_nonzero(failures)} of {len(codes)} fits failed. " if np.ndim(fit.code) else ""
+    cause = _cause(risk, failed, subject, int(np.ravel(output.result.culprit)[lane]), task)
     raise ConvergenceError(f"{count}{cause} To get the last iterate instead, pass strict=False.", fit)
 
 
-def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, tol: float, max_steps: int) -> str:
+def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, task: Task) -> str:
+    tol, max_steps, solver = float(task.tol), int(task.max_steps), task.solver
     gap = "" if np.isnan(fit.gap) else f" and a gap of {float(fit.gap):.1e}"
     reached = f"a residual of {float(fit.residual):.1e}{gap}, short of tol={tol:g}"
     if fit.status is Status.NO_MINIMUM:
@@ -46,6 +48,11 @@ def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, tol: float, max_ste
         return (
             f"{fit.solver} stalled on {subject} at {reached}. Try a larger tol, a stronger penalty or {remedy}.{edge}"
         )
+    if fit.steps > 0 and (solver.stochastic or solver.literal):
+        rate = solver.learning_rate
+        smaller = "a smaller learning_rate" if rate is None or callable(rate) else f"a smaller learning_rate, such as {float(rate) / 10:g}"
+        automatic = ", or leave it out to have one chosen" if solver.literal else ""
+        return f"{fit.solver} diverged at step {int(fit.steps)} on {subject}. Try {smaller}{automatic}."
     where = "at the start" if fit.steps == 0 else f"after step {int(fit.steps)}"
     return (
         f"The objective for {subject} is not finite {where}. "
@@ -72,7 +79,7 @@ def _explain_input(risk: Risk) -> None:
     """Find what the solve's own checks found."""
     check_finite("X", risk.X)
     risk.replace()
-    X = np.asarray(risk.X)
+    X = np.asarray(risk.X).reshape(len(risk.X), -1)
     weights = None if risk.weights is None else np.asarray(risk.weights, float)
     with np.errstate(all="ignore"):
         mean = np.average(X.astype(float), axis=0, weights=weights)

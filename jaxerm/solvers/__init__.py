@@ -4,7 +4,10 @@ from jaxerm.solvers.base import Solver
 from jaxerm.solvers.coordinate_descent import CoordinateDescent
 from jaxerm.solvers.direct import Direct
 from jaxerm.solvers.fista import FISTA
+from jaxerm.solvers.gradient_descent import GradientDescent
 from jaxerm.solvers.lbfgs import LBFGS
 from jaxerm.solvers.newton import Newton
+from jaxerm.solvers.stochastic.sgd import SGD, ProjectedSGD
+from jaxerm.solvers.svrg import SVRG
 
-__all__ = ["FISTA", "LBFGS", "CoordinateDescent", "Direct", "Newton", "Solver"]
+__all__ = ["FISTA", "LBFGS", "SGD", "SVRG", "CoordinateDescent", "Direct", "GradientDescent", "Newton", "ProjectedSGD", "Solver"]

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 from jax import Array, lax
 
 from jaxerm.core.arrays import stack_one
-from jaxerm.core.component import Component
+from jaxerm.core.component import Component, Condition
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
 
@@ -25,10 +26,16 @@ class Solver(Component):
     max_steps = 10_000  # the default limit
     patience = 200  # steps without progress that count as a stall
     random = False  # whether it needs a key
+    literal = False  # whether the user gave its step size
+    stochastic = False  # whether it runs a set number of epochs instead of the driver's loop
 
     def obstacles(self, risk: Risk) -> Iterable[str]:
         """Why it cannot serve this risk, each as "needs ..., but ..."."""
-        return ()
+        return needs_smooth_loss(risk)
+
+    def bound(self, risk: Risk) -> "Solver":
+        """The solver with the defaults that depend on the risk filled in."""
+        return self
 
     def init(self, problem: Any, point: Point) -> Any:
         """The state that the first step needs."""
@@ -49,11 +56,33 @@ class Solver(Component):
         point, state = self.step(problem, point, state)
         return stack_one(point), state
 
-    def bound(self, problem: Any, point: Point, state: Any) -> Array | None:
+    def gap_bound(self, problem: Any, point: Point, state: Any) -> Array | None:
         """A bound on how far the objective is above its minimum, if the solver has one at no cost."""
         return None
 
 
-def needs_smooth_penalty(risk: Risk) -> Iterable[str]:
+def positive_rate(rate: Any) -> Iterable[Condition]:
+    if rate is not None:
+        yield Condition("learning_rate", rate, np.ndim(rate) == 0 and (rate >= 0) & (rate < np.inf), "one finite number, at least 0")
+
+
+def positive_integers(solver: Solver, *names: str) -> Iterable[Condition]:
+    for name in names:
+        if (value := getattr(solver, name)) is not None:
+            yield Condition(name, value, isinstance(value, int | np.integer) and value > 0, "a positive integer")
+
+
+def needs_linear_model(risk: Risk) -> Iterable[str]:
+    if not risk.model.linear:
+        yield f"needs a linear model, but model={risk.model!r}"
+
+
+def needs_smooth_loss(risk: Risk) -> Iterable[str]:
+    if not risk.loss.smooth:
+        yield f"needs a smooth loss, but loss={risk.loss!r} has a kink"
+
+
+def needs_smoothness(risk: Risk) -> Iterable[str]:
+    yield from needs_smooth_loss(risk)
     if risk.penalty is not None and not risk.penalty.smooth:
         yield f"needs a smooth objective, but penalty={risk.penalty!r} has a kink or a bound"

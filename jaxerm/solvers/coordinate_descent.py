@@ -12,8 +12,9 @@ from jaxerm.core.component import Condition, static
 from jaxerm.linalg.gram import Sketch, partial_gram
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
+from jaxerm.problem.risk import Risk
 from jaxerm.solvers import working_set
-from jaxerm.solvers.base import Solver, Window
+from jaxerm.solvers.base import Solver, Window, needs_linear_model, needs_smooth_loss
 from jaxerm.solvers.driver import over_window
 from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_terms
 from jaxerm.solvers.line_search import line_search
@@ -58,6 +59,10 @@ class CoordinateDescent(Solver):
         yield Condition(
             "CoordinateDescent's order", self.order, self.order in ("cyclic", "random"), "'cyclic' or 'random'"
         )
+
+    def obstacles(self, risk: Risk) -> Iterable[str]:
+        yield from needs_linear_model(risk)
+        yield from needs_smooth_loss(risk)
 
     def lookahead(self, problem: LinearObjective, lanes: int) -> int:
         if not problem.rows.loss.quadratic:

@@ -13,7 +13,7 @@ from jaxerm.linalg.gram import Curvature, full_gram
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
-from jaxerm.solvers.base import Solver, Window
+from jaxerm.solvers.base import Solver, Window, needs_linear_model
 from jaxerm.solvers.driver import over_window
 
 
@@ -28,6 +28,7 @@ class Direct(Solver):
     patience = 4
 
     def obstacles(self, risk: Risk) -> Iterable[str]:
+        yield from needs_linear_model(risk)
         if not risk.loss.quadratic:
             yield f"needs the squared loss, but loss={risk.loss!r}"
         if risk.penalty is not None and not risk.penalty.quadratic:

@@ -1,5 +1,6 @@
 """The one loop. It walks a sequence of strengths, each warm-started, and decides how each solve ends."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +9,12 @@ from jax import Array, lax
 
 from jaxerm.core.arrays import epsilon, index, select
 from jaxerm.problem.fit import History
-from jaxerm.problem.objective import Objective, Point, Verdict
+from jaxerm.problem.objective import Effort, Objective, Point, Verdict
 from jaxerm.problem.status import Status
 from jaxerm.solvers.base import Solver, Window
 
 RUNNING = -1
+_BLOW_UP = 1e6  # an objective this many times the least so far has diverged
 
 
 class Outcome(NamedTuple):
@@ -54,18 +56,22 @@ class Driver(NamedTuple):
     order: Array  # of the lanes, by falling strength
     max_steps: Array
     key: Array | None
+    observe: Callable[[Any, Array], Any] | None  # what to record of an x, besides the objective and the residual
 
     def begin(self, point: Point, verdict: Array, recorded_steps: int | None) -> Run:
         """The run before its first step. Unless `verdict` is RUNNING, it is over and every lane has that status."""
         lanes, nan = len(self.lams), jnp.full((), jnp.nan, point.x.dtype)
         first = Outcome(self.problem.report(point), verdict.astype(jnp.int32), jnp.int32(0), nan, nan, jnp.int32(-1))
         outcome = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (lanes, *leaf.shape)), first)
-        history = None if recorded_steps is None else History(*[jnp.full((lanes, recorded_steps), nan)] * 2)
+        history = None
+        if recorded_steps is not None:
+            entry = History(nan, nan, self.observe and self.observe(self.problem, point.x), None)
+            history = jax.tree.map(lambda leaf: jnp.full((lanes, recorded_steps, *leaf.shape), nan), entry)
         lane = jnp.where(verdict == RUNNING, 0, lanes).astype(jnp.int32)
         state = self.solver.init(self.problem.at(self.lams[self.order[0]]), point)
         return Run(lane, _fresh(point), point, point if lanes > 1 else None, state, outcome, history)
 
-    def finish(self, run: Run, budget: Array | None = None) -> Run:
+    def advance(self, run: Run, budget: Array | None = None) -> Run:
         """Step until every lane has ended, or for at most `budget` steps."""
 
         def unfinished(carry: tuple[Run, Array]) -> Array:
@@ -83,12 +89,14 @@ class Driver(NamedTuple):
         points, state = solver.step_window(problem, run.point, run.state, Window(lams, tries, key))
         last_chance = (tries + 1 >= self.max_steps) | (run.progress.idle + 1 >= solver.patience)
 
+        effort = jnp.where(last_chance, Effort.LAST, jnp.where(tries % 8 == 7, Effort.DEEP, Effort.QUICK))
+
         def judge(lam: Array, point: Point) -> tuple[Verdict, Array, Any]:
             at = problem.at(lam)
-            return at.certify(point, last_chance, solver.bound(at, point, state)), at.total(point), at.report(point)
+            return at.certify(point, effort, solver.gap_bound(at, point, state)), at.total(point), at.report(point)
 
         verdicts, objectives, reports = over_window(judge, lams, points)
-        progress = _advance(run.progress, verdicts.residual[0], objectives[0])
+        progress = _progressed(run.progress, verdicts.residual[0], objectives[0])
         code = self._status(index(verdicts, 0), objectives[0], progress)
 
         # Only the first lane can fail. A later one that is not yet optimal is tried again when its turn comes.
@@ -103,7 +111,8 @@ class Driver(NamedTuple):
         history = run.history
         if history is not None:
             at = (jnp.where(is_first | (places < run.lane + ended), slots, lanes), steps - 1)
-            values = History(reports.objective, verdicts.residual)
+            seen = self.observe and over_window(lambda lam, x: self.observe(problem.at(lam), x), lams, points.x)
+            values = History(reports.objective, verdicts.residual, seen, None)
             history = jax.tree.map(lambda old, new: old.at[at].set(new, mode="drop"), history, values)
 
         point, seed = index(points, jnp.maximum(solved - 1, 0)), run.seed
@@ -117,7 +126,7 @@ class Driver(NamedTuple):
         for holds, status in [  # a later one overrules
             (progress.tries >= self.max_steps, Status.MAX_STEPS),
             (progress.idle >= self.solver.patience, Status.STALLED),
-            (~jnp.isfinite(objective), Status.DIVERGED),
+            (~jnp.isfinite(objective) | (objective > _BLOW_UP * (self.problem.scale + jnp.abs(progress.objective))), Status.DIVERGED),
             (verdict.no_minimum, Status.NO_MINIMUM),
             (verdict.optimal, Status.CONVERGED),
         ]:
@@ -143,7 +152,7 @@ def _fresh(point: Point) -> Progress:
     return Progress(jnp.int32(0), jnp.int32(0), infinity, infinity)
 
 
-def _advance(progress: Progress, residual: Array, objective: Array) -> Progress:
+def _progressed(progress: Progress, residual: Array, objective: Array) -> Progress:
     nearer = residual < 0.9 * progress.residual
     lower = objective + 4 * epsilon(objective) * jnp.abs(objective) < progress.objective
     return Progress(

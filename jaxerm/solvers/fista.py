@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxerm.core.arrays import select
 from jaxerm.problem.objective import Objective, Point
 from jaxerm.solvers.base import Solver
+from jaxerm.solvers.gradient_descent import backtracking_step
 
 
 class _State(NamedTuple):
@@ -33,19 +34,6 @@ class FISTA(Solver):
         inside = jnp.isfinite(ahead.value)
         ahead = select(inside, ahead, point)
 
-        def attempt(carry: tuple[Point, Array, Array]) -> tuple[Point, Array, Array]:
-            lipschitz = carry[1]
-            step = 1 / (lipschitz * problem.metric)
-            new = problem.evaluate(problem.penalty.prox(ahead.x - step * ahead.gradient, step))
-            move = new.x - ahead.x
-            # Tested on gradients, which keep their digits when the change of value has rounded away.
-            short = jnp.isfinite(new.value) & (
-                jnp.vdot(new.gradient - ahead.gradient, move) <= jnp.vdot(move, move / step)
-            )
-            return new, jnp.where(short, lipschitz, 2 * lipschitz), ~short & (lipschitz < 1e30)
-
-        new, lipschitz, _ = lax.while_loop(
-            lambda carry: carry[2], attempt, (ahead, 0.95 * state.lipschitz, jnp.array(True))
-        )
+        new, lipschitz = backtracking_step(problem, ahead, state.lipschitz)
         overshot = jnp.vdot((ahead.x - new.x) * problem.metric, new.x - point.x) > 0
-        return new, _State(point.x, jnp.where(overshot | ~inside, 0, state.count + 1), jnp.maximum(lipschitz, 1e-30))
+        return new, _State(point.x, jnp.where(overshot | ~inside, 0, state.count + 1), lipschitz)

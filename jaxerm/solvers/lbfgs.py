@@ -9,7 +9,7 @@ from jaxerm.core.arrays import select
 from jaxerm.core.component import Condition, static
 from jaxerm.problem.objective import Objective, Point
 from jaxerm.problem.risk import Risk
-from jaxerm.solvers.base import Solver, needs_smooth_penalty
+from jaxerm.solvers.base import Solver, needs_smoothness, positive_integers
 from jaxerm.solvers.line_search import line_search
 
 
@@ -19,12 +19,10 @@ class LBFGS(Solver):
     memory: int = static(default=20)
 
     def conditions(self) -> Iterable[Condition]:
-        yield Condition(
-            "LBFGS's memory", self.memory, isinstance(self.memory, int) and self.memory > 0, "a positive integer"
-        )
+        return positive_integers(self, "memory")
 
     def obstacles(self, risk: Risk) -> Iterable[str]:
-        return needs_smooth_penalty(risk)
+        return needs_smoothness(risk)
 
     def _directions(self) -> Any:
         import optax  # slow to import, and most fits never need it

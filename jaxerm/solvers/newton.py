@@ -12,7 +12,7 @@ from jaxerm.linalg.gram import Sketch
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
-from jaxerm.solvers.base import Solver, Window, needs_smooth_penalty
+from jaxerm.solvers.base import Solver, Window, needs_linear_model, needs_smoothness
 from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_terms
 from jaxerm.solvers.line_search import line_search
 
@@ -38,7 +38,8 @@ class Newton(Solver):
     patience = 10
 
     def obstacles(self, risk: Risk) -> Iterable[str]:
-        yield from needs_smooth_penalty(risk)
+        yield from needs_linear_model(risk)
+        yield from needs_smoothness(risk)
         if risk.unknowns > _LARGEST:
             yield f"needs a matrix with a row for each unknown, but there are {risk.unknowns}"
 
@@ -74,7 +75,7 @@ class Newton(Solver):
         share = jnp.where(due & (window.tries > 1) & ((length < 1) | (contraction > 0.25)), 1, share)
         return stack_one(new), _State(hessian, upkeep, share, bound)
 
-    def bound(self, problem: LinearObjective, point: Point, state: _State) -> Array | None:
+    def gap_bound(self, problem: LinearObjective, point: Point, state: _State) -> Array | None:
         return state.bound if _sample_share(problem) < 1 else None
 
 
@@ -93,7 +94,7 @@ def _factorise(problem: LinearObjective, point: Point, state: _State, due: Array
     def attempt(carry: tuple[Array, Cholesky, Array, Array, Array, Array]) -> tuple:
         hessian, _, share, jitter, due, _ = carry
         hessian = lax.cond(due, lambda: problem.hessian(point, state.upkeep.damping, Sketch(share, share < 1)), lambda: hessian)
-        diagonal = ridge + eps * problem.metric
+        diagonal = ridge + problem.slight
         factor = Cholesky.of(hessian + jnp.diag(diagonal) + problem.gauge(point.x), jitter)
         missed = (share < 1) & ~(factor.least_pivot > 1e-4)
         broken = ~(factor.least_pivot > eps) & (jitter < 1)

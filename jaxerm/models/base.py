@@ -1,0 +1,128 @@
+"""What every model offers, and the change of units that lets it be fitted on standardised data."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxerm.core.arrays import by_row, safe_sqrt
+from jaxerm.core.component import Component
+from jaxerm.data.checks import as_matrix
+from jaxerm.linalg.design import moments
+
+
+class Frame(NamedTuple):
+    """Units in which score = level + spread * model(params, (X - centre) * scale). None changes nothing."""
+
+    centre: Any = None
+    scale: Any = None
+    level: Any = None
+    spread: Any = None
+
+    @classmethod
+    def standard(cls, X: Array, y: Array | None, weights: Array | None, centred: bool = True) -> "Frame":
+        """The units in which the columns of X, and of y if it is given, have mean 0 and variance 1."""
+
+        def describe(values: Array) -> tuple[Array | None, Array]:
+            mean, variance = moments(values.reshape(len(values), -1), weights)
+            size = safe_sqrt(variance if centred else variance + mean**2).reshape(values.shape[1:])
+            return mean.reshape(values.shape[1:]) if centred else None, jnp.where(size > 0, size, 1)
+
+        centre, size = describe(X)
+        return cls(centre, 1 / size, *(() if y is None else describe(y)))
+
+    def inputs(self, X: Array) -> Array:
+        X = X if self.centre is None else X - self.centre[None]
+        return X if self.scale is None else X * self.scale[None]
+
+    def scores(self, outputs: Array) -> Array:
+        outputs = outputs if self.spread is None else outputs * self.spread[None]
+        return outputs if self.level is None else outputs + self.level[None]
+
+    @property
+    def inverse(self) -> "Frame":
+        centre, scale, level, spread = self
+        return Frame(
+            None if centre is None else -centre * (1 if scale is None else scale),
+            None if scale is None else 1 / scale,
+            None if level is None else -level / (1 if spread is None else spread),
+            None if spread is None else 1 / spread,
+        )
+
+
+class Model(Component):
+    """A pure function of parameters and rows. `shape` below is that of one row's score: () or (k,)."""
+
+    linear = False  # whether the scores are linear in the parameters, which makes a convex loss a convex risk
+    random = False  # whether it starts from a key
+    centred = False  # whether its parameters can absorb a shift of X and of the scores
+
+    def __call__(self, params: Any, X: Array, key: Array | None = None) -> Array:
+        """The scores of the rows. A key is given only during stochastic training."""
+        raise NotImplementedError
+
+    def as_input(self, X: Any) -> Any:
+        """X as an array, if the model can take it."""
+        return as_matrix(X)
+
+    def bound(self, X: Any, shape: tuple[int, ...]) -> "Model":
+        """The model, made ready for rows like these."""
+        return self
+
+    def for_prediction(self) -> "Model":
+        """The model without what only training needs."""
+        return self
+
+    def template(self, columns: int, shape: tuple[int, ...]) -> Any:
+        """The parameters' pytree, with each leaf's `jax.ShapeDtypeStruct`."""
+        raise NotImplementedError
+
+    def start(self, key: Array | None, template: Any, dtype: Any) -> Any:
+        """The parameters that a fit starts from, in the units of `frame`."""
+        return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, dtype), template)
+
+    def penalised(self, params: Any) -> Any:
+        """For each leaf, whether a penalty applies to it."""
+        raise NotImplementedError
+
+    def frame(self, X: Array, y: Array | None, weights: Array | None) -> Frame:
+        """The units in which a penalty applies. `y` is given if it is in the units of the scores."""
+        return Frame()
+
+    def fold(self, params: Any, frame: Frame) -> Any:
+        """The parameters that compute on plain data what these compute in a frame."""
+        return params
+
+
+class Layered(Model):
+    """A model that starts and ends with an affine layer, which can absorb a change of units."""
+
+    def layers(self, params: Any) -> list[tuple[Array, Array]]:
+        """The weights and bias of each layer."""
+        raise NotImplementedError
+
+    def from_layers(self, layers: list[tuple[Any, Any]]) -> Any:
+        raise NotImplementedError
+
+    def penalised(self, params: Any) -> Any:
+        return self.from_layers([(True, False) for _ in self.layers(params)])
+
+    def fold(self, params: Any, frame: Frame) -> Any:
+        layers = self.layers(params)
+        weights, bias = layers[0]
+        weights = weights if frame.scale is None else weights * by_row(frame.scale, weights)
+        layers[0] = weights, bias if frame.centre is None else bias - jnp.dot(frame.centre, weights, precision="highest")
+        weights, bias = layers[-1]
+        if frame.spread is not None:
+            weights, bias = weights * frame.spread[None], bias * frame.spread
+        layers[-1] = weights, bias if frame.level is None else bias + frame.level
+        return self.from_layers(layers)
+
+
+def affine(X: Array, weights: Array, bias: Array) -> Array:
+    return X @ weights + (bias[None] if jnp.ndim(bias) else bias)
+
+
+def shaped(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)

@@ -1,0 +1,61 @@
+"""A fitted model on new rows, for every lane of a fit at once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxerm.data.origin import Origin, shift, typical_rows
+from jaxerm.data.precision import Precision
+from jaxerm.models.base import Layered, Model
+
+
+class Anchor(NamedTuple):
+    """A point near the data, and the first layer's output there. From it predictions keep digits that the bias lost."""
+
+    origin: Origin
+    bias: Any
+
+
+def apply_model(model: Model, params: Any, anchor: Anchor | None, X: Any, lanes: int, method: str = "__call__") -> Any:
+    """A method of the model on X. All but X have `lanes` leading axes, and so has the result."""
+    precision = Precision.of((jax.tree.leaves(params)[0], X), (model, params), host=model.linear)
+    if precision.host and precision.dtype == np.float64:  # no digits to save, so X need not be copied
+        return _linear(lanes, X, *params)
+    origin = None
+    if isinstance(model, Layered) or X.dtype.kind not in "iub":
+        X, origin = shift(X, None if anchor is None else typical_rows(len(X)), precision.dtype)
+    model, params, anchor = precision.cast((model, params, anchor))
+    if not precision.host:
+        return precision.run(_compiled, model, params, anchor, X, origin, lanes=lanes, method=method)
+    coef, bias = params  # NumPy compiles nothing for a new number of rows
+    if anchor is not None and origin is not None:
+        away = origin.offset_from(anchor.origin)
+        bias = anchor.bias + np.sum(away.reshape(away.shape + (1,) * (coef.ndim - away.ndim)) * coef, axis=lanes)
+    return _linear(lanes, X, coef, bias)
+
+
+def _linear(lanes: int, X: Any, coef: Any, bias: Any) -> Any:
+    return np.moveaxis(np.tensordot(coef, X, (lanes, 1)), -1, lanes) + np.expand_dims(bias, lanes)
+
+
+@functools.partial(jax.jit, static_argnames=["lanes", "method"])
+def _compiled(model: Any, params: Any, anchor: Anchor | None, X: Any, origin: Origin, lanes: int, method: str) -> Any:
+    def one(model: Any, params: Any, anchor: Anchor | None) -> Any:
+        if anchor is not None:
+            (weights, _), *rest = model.layers(params)
+            bias = anchor.bias + jnp.dot(origin.offset_from(anchor.origin), weights, precision="highest")
+            params = model.from_layers([(weights, bias), *rest])
+        with jax.default_matmul_precision("highest" if model.linear else None):
+            return getattr(model, method)(params, X)
+
+    return over_lanes(one, lanes)(model, params, anchor)
+
+
+def over_lanes(function: Callable[..., Any], lanes: int) -> Callable[..., Any]:
+    for _ in range(lanes):
+        function = jax.vmap(function)
+    return function

@@ -1,0 +1,75 @@
+"""A risk on its way to the device: in the call's precision, with X and y moved near zero."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxerm.core.arrays import Frozen
+from jaxerm.core.component import Pytree, static
+from jaxerm.data.labels import Labels
+from jaxerm.data.origin import Origin, shift, typical_rows
+from jaxerm.data.precision import Precision
+from jaxerm.models.base import Frame
+from jaxerm.problem.risk import Risk
+
+
+class Prepared(Pytree):
+    """NumPy data is moved at once, before it is rounded. JAX data is moved by `entered`, inside the compiled call.
+
+    Nothing in its structure would compile anew for other labels.
+    """
+
+    risk: Risk
+    x_origin: Origin | None
+    y_origin: Origin | None
+    rows: Any  # from which to take the origins that are still to be found
+    rounded: bool = static()  # whether X was float32 before it was moved
+
+    @classmethod
+    def of(cls, risk: Risk, precision: Precision, move: bool = True) -> "Prepared":
+        rows = typical_rows(len(risk.X), risk.weights) if move and risk.model.centred else None
+        X, y, x_origin, y_origin = risk.X, risk.target, None, None
+        rounded = rows is not None and X.dtype.kind not in "iub" and X.dtype.itemsize < 8
+        rounded &= precision.dtype == np.float32
+        if isinstance(X, np.ndarray) and risk.takes_floats:
+            X, x_origin = shift(X, rows, precision.dtype)
+        if isinstance(y, np.ndarray) and rows is not None and risk.loss.translates:
+            y, y_origin = shift(y, rows, precision.dtype)
+        labels = None if risk.labels is None else Labels(Frozen(np.arange(len(risk.labels))))
+        pending = rows is not None and (x_origin is None or (y_origin is None and risk.loss.translates))
+        risk = risk._with(X=X, target=y, labels=labels).cast(precision)
+        return cls(risk, None if rows is None else x_origin, y_origin, rows if pending else None, rounded)
+
+    def entered(self) -> "Prepared":
+        if self.rows is None:
+            return self
+        risk, x_origin, y_origin = self.risk, self.x_origin, self.y_origin
+        if x_origin is None:
+            X, x_origin = shift(risk.X, self.rows, risk.dtype)
+            risk = risk._with(X=X)
+        if y_origin is None and risk.loss.translates:
+            y, y_origin = shift(risk.target, self.rows, risk.dtype)
+            risk = risk._with(target=y)
+        return Prepared(risk, x_origin, y_origin, None, self.rounded)
+
+    @property
+    def origins(self) -> tuple[Origin | None, Origin | None]:
+        return self.x_origin, self.y_origin
+
+    @property
+    def frame(self) -> Frame:
+        """Parameters for the moved data act in this frame on the user's."""
+        centre, level = (None if origin is None else origin.point for origin in self.origins)
+        return Frame(centre=centre, level=level)
+
+    def adopt(self, frame: Frame, origins: tuple[Origin | None, Origin | None]) -> Frame:
+        """A frame of data that was moved by other origins, as a frame of this data."""
+
+        def moved(position: Any, theirs: Origin | None, own: Origin | None) -> Any:
+            if own is None or theirs is None:
+                return position
+            return jax.lax.stop_gradient(theirs.offset_from(own)) + (0 if position is None else position)
+
+        centre, level = map(moved, (frame.centre, frame.level), origins, self.origins)
+        return frame._replace(centre=centre, level=level)

@@ -1,0 +1,1 @@
+"""Training by stochastic gradient. It runs a set number of epochs, so that JAX can differentiate through them."""
