@@ -111,13 +111,18 @@ def _distinct(name: str, y: Any) -> np.ndarray:
         check_finite(name, y)
         ends = np.array([y.min(), y.max()])
         return np.unique(ends if ((y == ends[0]) | (y == ends[1])).all() else y)  # two classes need no sort
-    missing = np.vectorize(lambda label: label is None or (label == label) is not True, otypes=[bool])(y.astype(object))
-    if missing.any():
+    if y.dtype.kind not in "US" and (missing := np.reshape([*map(_is_missing, y.ravel().tolist())], y.shape)).any():
         raise ValueError(f"{name} has a missing label at {place(first(missing))}. Fill it in or drop that row.")
     try:
         return np.unique(y)
     except TypeError as error:
         raise ValueError(f"{name} mixes labels of types that cannot be sorted. Convert them to one type.") from error
+
+
+def _is_missing(label: Any) -> bool:
+    """None, NaN, NaT, or pandas' NA, whose comparisons are not booleans."""
+    same = label == label
+    return label is None or not (isinstance(same, bool | np.bool_) and same)
 
 
 def _with_missing(classes: Any) -> Any:

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxerm.core.arrays import as_array, by_row
-from jaxerm.core.component import Component, Condition
+from jaxerm.core.component import Component, Condition, brief
 
 
 class Face(NamedTuple):
@@ -92,19 +92,19 @@ class Penalty(Component):
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
             if field.metadata.get("static") or (value := getattr(self, field.name)) is field.default:
                 continue
-            if field.name not in self.per_column:
-                self._check_number(field.name)
-            elif np.shape(value) not in ((), shape[:1], shape):
+            self._check_numbers(field.name)
+            if np.shape(value) not in ((), shape[:1], shape):
                 raise ValueError(
                     f"{type(self).__name__}'s {field.name} has shape {np.shape(value)}, "
                     f"but must have one entry for each of X's {shape[0]} columns."
                 )
 
-    def _check_number(self, name: str) -> None:
-        value, name = getattr(self, name), f"{type(self).__name__}'s {name}"
-        if value is None or isinstance(value, str | complex):
-            raise ValueError(f"{name} must be a number, but is {value!r}.")
-        if np.ndim(value):
+    def _check_numbers(self, name: str) -> None:
+        """Raise unless this setting is one real number or, where that is allowed, an array of them."""
+        value, many, name = getattr(self, name), name in self.per_column, f"{type(self).__name__}'s {name}"
+        if not (isinstance(value, int | float | Array) or (hasattr(value, "dtype") and value.dtype.kind in "fiub")):
+            raise ValueError(f"{name} must be a number{' or an array of numbers' * many}, but is {brief(value)}.")
+        if np.ndim(value) and not many:
             raise ValueError(
                 f"{name} has shape {np.shape(value)}, but must be one number. "
                 "For a grid of values use erm.path or jax.vmap."

@@ -33,7 +33,7 @@ class GroupLasso(Penalty):
 
     def __post_init__(self) -> None:
         ids = np.asarray(getattr(self.groups, "values", self.groups), dtype=object)
-        if ids.ndim != 1 or any(np.ndim(entry) for entry in ids):
+        if ids.ndim != 1 or any(entry is None or np.ndim(entry) for entry in ids):
             raise ValueError("GroupLasso's groups must hold one group id for each column of X, such as [0, 0, 1].")
         self._set(lam=as_array(self.lam), groups=Frozen(ids.tolist()), weights=as_array(self.weights))
 
@@ -76,7 +76,7 @@ class GroupLasso(Penalty):
                 f"GroupLasso's weights has shape {np.shape(self.weights)}, but there are {total} groups. "
                 "Give one weight a group, in the sorted order of the ids."
             )
-        self._check_number("lam")
+        self._check_numbers("lam")
 
     def conditions(self) -> Iterable[Condition]:
         return not_negative(self, "lam", "weights")
@@ -112,7 +112,7 @@ class _GroupNorms(Penalty):
     def prox(self, coef: Array, step: ArrayLike) -> Array:
         if jnp.ndim(step) == 0:
             return coef * self._spread(jnp.maximum(1 - ratio(step * self.rates, self._norms(coef)), 0))
-        cut = step * self._spread(self.rates)
+        cut = self._spread(self.rates) * step
         radius = self._spread(self._radius(coef, cut))
         return jnp.where(cut == 0, coef, coef * ratio(radius, radius + cut))
 

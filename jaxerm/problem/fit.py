@@ -141,7 +141,8 @@ class Fit(Pytree):
         return offset
 
     def __repr__(self) -> str:
-        if is_traced(self) or not hasattr(self.code, "shape") or self.code.dtype.kind != "i":
+        solved = isinstance(self.code, np.ndarray | np.generic | jax.Array) and self.code.dtype.kind == "i"
+        if is_traced(self) or not solved:  # a tree of shapes or tangents has no status
             return super().__repr__()
         codes, lanes = np.asarray(self.code), self.code.ndim
         if lanes:

@@ -50,6 +50,8 @@ def kkt(problem: Risk, fit: Fit | LinearParams, *, tol: float | None = None) -> 
     >>> [bool(kkt(risk, LinearParams([slope], 2.0)).satisfied) for slope in (2.0, 1.9)]
     [True, False]
     """
+    if not isinstance(problem, Risk):
+        raise ValueError(f"The problem must be an erm.Risk(X, y, ...), but is a {type(problem).__name__}.")
     risk = snapshot(problem)
     params = risk.checked_params("fit", fit.params if isinstance(fit, Fit) else fit)
     precision = risk.precision(params, tol)

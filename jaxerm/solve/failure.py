@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxerm.core.arrays import index
 from jaxerm.data.checks import check_finite
+from jaxerm.losses.base import Target
 from jaxerm.problem.fit import ConvergenceError, Fit
 from jaxerm.problem.risk import Risk
 from jaxerm.problem.status import Status
@@ -42,7 +45,7 @@ def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, tol: float, max_ste
         )
     if fit.status is Status.STALLED:
         remedy = "float64 data" if fit.objective.dtype == np.float32 else "dropping nearly collinear columns"
-        edge = " The optimum may also lie on the edge of the link's domain." if hasattr(risk.loss, "link") else ""
+        edge = " The optimum may also lie on the edge of the loss's domain." if _domain_has_edge(risk) else ""
         return (
             f"{fit.solver} stalled on {subject} at {reached}. Try a larger tol, a stronger penalty or {remedy}.{edge}"
         )
@@ -51,6 +54,14 @@ def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, tol: float, max_ste
         f"The objective for {subject} is not finite {where}. "
         "Check that the scores can lie in the loss's domain, given the offset, the bounds and the intercept."
     )
+
+
+def _domain_has_edge(risk: Risk) -> bool:
+    """Whether some moderate score is out of bounds, as under an identity or inverse link."""
+    if risk.loss.target is Target.INDICES:
+        return False
+    with jax.core.eval_context():
+        return not jnp.isfinite(risk.loss(jnp.array([-5.0, 5.0]), jnp.full(2, risk.coded_y().max(), float))).all()
 
 
 def _runaway(risk: Risk, culprit: int) -> str:
