@@ -165,6 +165,7 @@ def test_a_fit_prints_as_a_few_lines():
     lines = repr(lasso(0.1)).splitlines()
     assert lines[0].startswith("Fit by CoordinateDescent: CONVERGED after")
     assert len(lines) < 10 and "3 of 5" in "".join(lines)
+    assert "ShapeDtypeStruct" in repr(jax.eval_shape(lambda fit: fit, lasso(0.1)))
 
 
 def test_new_values_of_any_numeric_type_do_not_recompile():

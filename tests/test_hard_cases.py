@@ -69,6 +69,15 @@ def test_twin_columns_share_one_coefficient():
     assert_allclose(fit.params.coef[0], fit.params.coef[5], rtol=1e-8)
 
 
+@pytest.mark.parametrize(("loss", "target"), [(None, y), (Logistic(), bits)], ids=["squared", "logistic"])
+@pytest.mark.parametrize("spread", [1.0, 1e-3])
+def test_a_column_repeated_in_kelvin_adds_nothing(loss, target, spread):
+    celsius = Z * [spread, 1, 1, 1, 1]
+    X = np.column_stack([celsius, celsius[:, 0] + 273.15])  # twins, but for the rounding of the sum
+    expected = solve(celsius, target, loss=loss).decision_function(celsius)
+    assert_allclose(solve(X, target, loss=loss).decision_function(X), expected, atol=1e-6)
+
+
 def test_fewer_rows_than_columns_are_interpolated_with_least_norm():
     X = Z[:3]
     fit, scale = solve(X, y[:3]), X.std(axis=0)
@@ -152,6 +161,24 @@ def test_many_float32_rows_keep_a_nearly_collinear_column():
     assert_allclose(solve(X, (first + second).astype(np.float32)).params.coef, [-99, 100], rtol=0.01)
 
 
+@pytest.mark.parametrize("lam", [1.0, 1e-2, 1e-4])
+def test_wide_float32_ridge_converges_on_raw_columns(lam):
+    X = (np.random.default_rng(1).normal(size=(20, 150)) * np.repeat([1e3, 1], [5, 145])).astype(np.float32)
+    centred = X - X.mean(axis=0, dtype=float)
+    residual = 20 * lam * np.linalg.solve(centred @ centred.T + 20 * lam * np.eye(20), y[:20] - y[:20].mean())
+    assert_allclose(solve(X, y[:20], penalty=L2(lam)).predict(X), y[:20] - residual, atol=1e-3)
+
+
+def test_a_float32_poisson_ridge_path_converges_on_raw_columns():
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        X = random.normal(size=(200, 20))
+        target = random.poisson(np.exp(X[:, :5] @ random.normal(size=5) / 2))
+        X = X * 10.0 ** random.choice([-2, 0, 0, 3], 20) + random.choice([0, 0, 10], 20)
+        path = erm.path(erm.Risk(X.astype(np.float32), target, loss=Poisson(), penalty=L2(1.0)), count=20)
+        assert path.fits.converged.all()
+
+
 def test_poisson_steps_do_not_overflow():
     fit = solve(changed(Z, np.s_[:, 0], 3000 * np.abs(Z[:, 0])), 50 * counts, loss=Poisson(), penalty=L2(1e-4))
     assert_digits(flat(fit), "3.8915 2.73e-5 -0.9220 0.1072 -0.0696 0.2823")
@@ -161,6 +188,11 @@ def test_gamma_steps_stay_inside_the_inverse_link_s_domain():
     fit = solve(Z, amounts, loss=Gamma(link="inverse"))
     assert_digits(flat(fit), "0.9544 -0.1702 0.4467 -0.0512 -0.0108 -0.1267")
     assert_digits(fit.decision_function(Z).min(), "0.043")
+
+
+def test_an_optimum_on_the_edge_of_the_domain_is_a_failure_that_says_so():
+    with pytest.raises(erm.ConvergenceError, match="edge of the loss's domain"):
+        solve(Z, counts, loss=Poisson(link="identity"))
 
 
 @pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])

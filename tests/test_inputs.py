@@ -44,6 +44,7 @@ BAD_RISKS = [
     ({"y": changed(WORDS.astype(object), 7, None), "loss": Logistic()}, "y has a missing label at row 7"),
     ({"y": pd.Series(WORDS).where(np.arange(100) != 7), "loss": Logistic()}, "y has a missing label at row 7"),
     ({"y": ["a", "b"] * 49 + ["a", nan], "loss": families.Categorical()}, "y has a missing label at row 99"),
+    ({"y": changed(thirds.astype(object), 8, nan), "loss": Logistic()}, "y has a missing label at row 8"),
     ({"y": changed(WORDS.astype(object), 7, 1), "loss": Logistic()}, "y mixes labels"),
     ({"y": bits, "loss": Logistic(), "weights": bits}, "class 0.0 in y"),
     ({"y": thirds, "loss": families.Categorical(), "classes": 4}, "class 3 in y"),
@@ -63,6 +64,7 @@ BAD_RISKS = [
     ({"penalty": L2(nan)}, r"L2's lam .* nan"),
     ({"penalty": L1(None)}, "L1's lam must be a number"),
     ({"penalty": L1("0.1")}, "L1's lam must be a number"),
+    ({"penalty": Box(["0"] * 5)}, "Box's lower must be a number or an array of numbers"),
     ({"penalty": L1([0.1, 0.2])}, r"L1's lam .* one number.*erm.path"),
     ({"penalty": L1(0.1, [1, 1, -1, 1, 1])}, r"L1's weights .* -1 at entry 2"),
     ({"penalty": L1(0.1, [1, 1])}, r"L1's weights .* 5 columns"),
@@ -106,6 +108,12 @@ def test_a_bad_risk_says_what_and_where(changes, message):
 def test_a_bad_option_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         erm.minimize(erm.Risk(Z, y, penalty=L1(0.1)), **options)
+
+
+@pytest.mark.parametrize("groups", [[[0, 1], [2, 3, 4]], [0, None, 1], 3])
+def test_groups_must_be_one_id_a_column(groups):
+    with pytest.raises(ValueError, match="one group id for each column"):
+        GroupLasso(0.1, groups)
 
 
 def test_a_missing_value_in_a_large_x_is_found_by_the_solve():

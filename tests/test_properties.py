@@ -133,6 +133,15 @@ def test_converged_implies_kkt(name):
     assert not erm.kkt(risk, fit.params._replace(coef=0.999 * fit.params.coef)).satisfied
 
 
+def test_defaults_converge_on_correlated_columns_in_raw_units(name):
+    random, case = np.random.default_rng(4), CASES[name]
+    for unit in np.geomspace(1e-5, 1, 30):
+        X = (Z + random.choice([0, 3, 30]) * random.normal(size=(100, 1))) * 10.0 ** random.choice([-3, 0, 4], 5)
+        X += random.choice([0, 2020], 5) * case.model.intercept
+        risk = erm.Risk(**inputs(name, X=X, weights=random.random(100), penalty=case.penalty(unit)))
+        assert erm.kkt(risk, erm.minimize(risk)).satisfied
+
+
 def test_no_point_nearby_is_better(name):
     risk, random = erm.Risk(**inputs(name)), np.random.default_rng(2)
     fit = erm.minimize(risk)
