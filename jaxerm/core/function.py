@@ -60,7 +60,9 @@ class Staged:
 
     def _arguments(self, dtype: np.dtype) -> Any:
         def describe(leaf: Any) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(leaf.shape, dtype if _is_float(leaf) else jax.dtypes.canonicalize_dtype(leaf.dtype))
+            return jax.ShapeDtypeStruct(
+                leaf.shape, dtype if _is_float(leaf) else jax.dtypes.canonicalize_dtype(leaf.dtype)
+            )
 
         return jax.tree.map(describe, self._examples)
 

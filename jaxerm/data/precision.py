@@ -32,7 +32,9 @@ class Precision(NamedTuple):
         functions = [leaf for leaf in leaves if _is_function(leaf)]
         traced = any(isinstance(leaf, jax.core.Tracer) for leaf in (*data, *leaves, *jax.tree.leaves(functions)))
         host = host and not (traced or any(isinstance(array, jax.Array) for array in data))
-        host = host and not any(function.closes_over_arrays for function in functions) and jax.default_backend() != "tpu"
+        host = (
+            host and not any(function.closes_over_arrays for function in functions) and jax.default_backend() != "tpu"
+        )
         single = jnp.issubdtype(data[0].dtype, jnp.floating) and data[0].dtype.itemsize < 8
         double = not single and (host or jax.config.jax_enable_x64)  # type: ignore[attr-defined]
         return cls(np.dtype(np.float64 if double else np.float32), host, traced)

@@ -10,8 +10,6 @@ from jaxerm.core.component import Pytree, static
 from jaxerm.linalg.scalar import parts, read, repeat
 
 
-
-
 def moments(values: Array, weights: Array | None) -> tuple[Array, Array]:
     """The mean and variance of each column, under weights that sum to one."""
     if weights is None:

@@ -48,7 +48,9 @@ def full_gram(design: Design, curvature: Curvature, sketch: Sketch = EXACT) -> A
     return partial_gram(design, curvature, unknowns, jnp.int32(size), out, sketch)[:size, :size]
 
 
-def partial_gram(design: Design, curvature: Curvature, unknowns: Array, size: Array, out: Array, sketch: Sketch = EXACT) -> Array:
+def partial_gram(
+    design: Design, curvature: Curvature, unknowns: Array, size: Array, out: Array, sketch: Sketch = EXACT
+) -> Array:
     """`full_gram` in the first `size` of some unknowns, whose number is `tiled`. The rest of `out` is kept."""
     if sketch.coarse is False or out.dtype == jnp.float32 or design.rows * out.size < _COSTLY:
         return _fill(design, curvature, unknowns, size, out, sketch.share, out.dtype)
@@ -57,7 +59,9 @@ def partial_gram(design: Design, curvature: Curvature, unknowns: Array, size: Ar
     return _fill(design, curvature, unknowns, jnp.where(sketch.coarse, 0, size), out, sketch.share, out.dtype)
 
 
-def _fill(design: Design, curvature: Curvature, unknowns: Array, size: Array, out: Array, share: Any, dtype: Any) -> Array:
+def _fill(
+    design: Design, curvature: Curvature, unknowns: Array, size: Array, out: Array, share: Any, dtype: Any
+) -> Array:
     tiles = parts(len(unknowns), _TILE)
     side, outputs, batches = len(unknowns) // tiles, curvature.diagonal.shape[1], design.batches(len(unknowns), BATCH)
     used = batches if isinstance(share, float) else jnp.clip(jnp.ceil(share * batches), 1, batches).astype(jnp.int32)
@@ -67,7 +71,10 @@ def _fill(design: Design, curvature: Curvature, unknowns: Array, size: Array, ou
 
     def add_batch(number: Array, state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
         rows, exists = design.batch(number, batches)
-        factors = [jnp.sqrt(curvature.diagonal[rows]), *([] if curvature.coupling is None else [curvature.coupling[rows]])]
+        factors = [
+            jnp.sqrt(curvature.diagonal[rows]),
+            *([] if curvature.coupling is None else [curvature.coupling[rows]]),
+        ]
         roots = [jnp.where(exists[None], factor.T, 0) for factor in factors]
 
         def add_strip(i: Array, state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
@@ -77,7 +84,9 @@ def _fill(design: Design, curvature: Curvature, unknowns: Array, size: Array, ou
             panels = [write(panel, (i, 0, 0), new[None]) for panel, new in zip(panels, own, strict=True)]
 
             def add_tile(j: Array, gram: Array) -> Array:
-                first, *coupled = (jnp.einsum("ir,jr->ij", new, panel[j]) for new, panel in zip(own, panels, strict=True))
+                first, *coupled = (
+                    jnp.einsum("ir,jr->ij", new, panel[j]) for new, panel in zip(own, panels, strict=True)
+                )
                 tile = first if outputs == 1 else jnp.where(output[i][:, None] == output[j][None], first, 0)
                 tile = (tile - sum(coupled)).astype(gram.dtype) * jnp.asarray(batches / used, gram.dtype)
                 tile = tile if units is None else tile * units[i][:, None] * units[j][None]
@@ -91,7 +100,11 @@ def _fill(design: Design, curvature: Curvature, unknowns: Array, size: Array, ou
 
     blank = [jnp.zeros((tiles, side, parts(design.rows, batches)), dtype)] * (1 + (curvature.coupling is not None))
     # The outer loop runs at most once, and spares an empty call the cost of clearing the panels.
-    return repeat(size > 0, lambda _, out: repeat(used, add_batch, (out, [panel + (size < 0) for panel in blank]))[0], out)
+    return repeat(
+        size > 0, lambda _, out: repeat(used, add_batch, (out, [panel + (size < 0) for panel in blank]))[0], out
+    )
+
 
 import os
-BATCH = int(os.environ.get('BATCH',1024))
+
+BATCH = int(os.environ.get("BATCH", 1024))

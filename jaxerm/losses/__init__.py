@@ -5,4 +5,15 @@ from jaxerm.losses.margin import Exponential, Logistic, Perceptron, SquaredHinge
 from jaxerm.losses.regression import Huber, Squared
 from jaxerm.losses.user import UserLoss, as_loss
 
-__all__ = ["Exponential", "Huber", "Logistic", "Loss", "Perceptron", "Squared", "SquaredHinge", "Target", "UserLoss", "as_loss"]
+__all__ = [
+    "Exponential",
+    "Huber",
+    "Logistic",
+    "Loss",
+    "Perceptron",
+    "Squared",
+    "SquaredHinge",
+    "Target",
+    "UserLoss",
+    "as_loss",
+]

@@ -112,7 +112,10 @@ class Layered(Model):
         layers = self.layers(params)
         weights, bias = layers[0]
         weights = weights if frame.scale is None else weights * by_row(frame.scale, weights)
-        layers[0] = weights, bias if frame.centre is None else bias - jnp.dot(frame.centre, weights, precision="highest")
+        layers[0] = (
+            weights,
+            bias if frame.centre is None else bias - jnp.dot(frame.centre, weights, precision="highest"),
+        )
         weights, bias = layers[-1]
         if frame.spread is not None:
             weights, bias = weights * frame.spread[None], bias * frame.spread

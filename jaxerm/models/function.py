@@ -35,13 +35,17 @@ class Function(Model):
         if not callable(apply):
             raise ValueError(f"Function's apply must be a function apply(params, X), but is {apply!r}.")
         leaves = jax.tree.leaves(params)
-        if not leaves or not all(isinstance(leaf, float | int | np.ndarray | np.generic | jax.Array) for leaf in leaves):
+        if not leaves or not all(
+            isinstance(leaf, float | int | np.ndarray | np.generic | jax.Array) for leaf in leaves
+        ):
             raise ValueError("Function's params must be a pytree of arrays. Let `apply` close over anything else.")
         if penalised is None:
             mask = [np.ndim(leaf) > 1 for leaf in leaves]
         else:
             try:
-                mask = jax.tree.leaves(jax.tree.broadcast(penalised(params) if callable(penalised) else penalised, params))
+                mask = jax.tree.leaves(
+                    jax.tree.broadcast(penalised(params) if callable(penalised) else penalised, params)
+                )
             except ValueError as error:
                 raise ValueError("Function's penalised must be booleans in the structure of its params.") from error
         self._set(apply=apply, params=params, mask=tuple(map(bool, mask)), shape=None)

@@ -22,7 +22,12 @@ class FlatPenalty(Pytree):
     def over(cls, penalty: Penalty, columns: int, width: int, outputs: int) -> "FlatPenalty":
         """For a (width, outputs) matrix, flattened, whose first `columns` rows are the coefficients."""
         row, output = jnp.divmod(jnp.arange(width * outputs), outputs)
-        return cls(penalty.take(jnp.minimum(row, columns - 1), output), row < columns, np.arange(columns * outputs, width * outputs), outputs)
+        return cls(
+            penalty.take(jnp.minimum(row, columns - 1), output),
+            row < columns,
+            np.arange(columns * outputs, width * outputs),
+            outputs,
+        )
 
     def with_strength(self, lam: Array) -> "FlatPenalty":
         return self._with(penalty=self.penalty.with_strength(lam))

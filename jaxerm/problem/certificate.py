@@ -76,7 +76,10 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
     def apply(direction: Array) -> tuple[Array, tuple[Array | None, Array]]:
         shift = problem.model_scores(direction)
         change = problem.transposed_times(curvature.times(shift))
-        return jnp.where(free, change + problem.penalty.curvature(point.x, direction) + slight * direction, 0), (None if move is None else shift, change)
+        return jnp.where(free, change + problem.penalty.curvature(point.x, direction) + slight * direction, 0), (
+            None if move is None else shift,
+            change,
+        )
 
     step = jnp.zeros_like(gradient)
     if rows.coupled or not problem.held:
@@ -109,7 +112,9 @@ def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Arr
     share = allowed / (4 * (1 + jnp.sum(x != 0, dtype=x.dtype)))
     shrink = 1 - jnp.minimum(jnp.max(jnp.where(cost > jnp.where(cut > 0.01, allowed / 4, share), cut, 0)), 1)
     z = reach(shrink * pull)
-    terms = (shrink * pull - slight * (z - x) / 2) * (z - x) + (0 if dual.slack is None else 2 * dual.slack * jnp.abs(x))
+    terms = (shrink * pull - slight * (z - x) / 2) * (z - x) + (
+        0 if dual.slack is None else 2 * dual.slack * jnp.abs(x)
+    )
     return shrink, jnp.sum(terms) + penalty(x) - penalty(z)
 
 

@@ -47,7 +47,9 @@ class EmpiricalObjective(Objective):
         )
 
     def scaled(self, scales: Scales, tol: Array, metric: Array, unit: Array) -> Self:
-        return self._with(tol=tol, metric=metric, unit=unit, stiffness=scales.stiffness, scale=scales.scale, floor=scales.floor)
+        return self._with(
+            tol=tol, metric=metric, unit=unit, stiffness=scales.stiffness, scale=scales.scale, floor=scales.floor
+        )
 
     @property
     def outputs(self) -> int:

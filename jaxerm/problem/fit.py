@@ -168,7 +168,9 @@ class Fit(Pytree):
             head = f"Fit of shape {codes.shape} by {self.solver}: {counts}"
         else:
             head = f"Fit by {self.solver}: {self.status.name} after {self.steps} step{'s' * int(self.steps != 1)}"
-        sizes = np.concatenate([np.reshape(leaf, (*codes.shape, -1)) for leaf in jax.tree.leaves(self.support)], axis=-1)
+        sizes = np.concatenate(
+            [np.reshape(leaf, (*codes.shape, -1)) for leaf in jax.tree.leaves(self.support)], axis=-1
+        )
         rows = {
             "objective": brief(self.objective),
             "gap": f"{np.max(self.gap):.2g}" + " at most" * bool(lanes),

@@ -84,7 +84,9 @@ def _network(data: Prepared, params: Any, moved: Any, tol: Array) -> KKT:
     stationarity = jax.tree.map(violation, theta, jax.grad(mean_loss)(theta, frame), model.penalised(theta))
     residual = jnp.max(jnp.array([jnp.max(leaf) for leaf in jax.tree.leaves(stationarity)]))
     feasible = jnp.isfinite(mean_loss(theta, frame) + risk.penalty_at(moved))
-    return KKT(residual, stationarity, jax.grad(mean_loss)(params, data.frame.inverse), feasible, feasible & (residual <= tol))
+    return KKT(
+        residual, stationarity, jax.grad(mean_loss)(params, data.frame.inverse), feasible, feasible & (residual <= tol)
+    )
 
 
 def _linear(data: Prepared, params: LinearParams, moved: LinearParams, tol: Array) -> KKT:
@@ -94,7 +96,11 @@ def _linear(data: Prepared, params: LinearParams, moved: LinearParams, tol: Arra
     with jax.default_matmul_precision("highest"):
         value, gradient = jax.value_and_grad(lambda params: risk.mean_loss(risk.scores(params)))(moved)
         null = build_objective(data, tol)[0]  # its scales depend on the risk alone
-    design, stiffness, unit = null.design, null.stiffness.reshape(null.shape), null.unit[: null.outputs].reshape(null.shape)
+    design, stiffness, unit = (
+        null.design,
+        null.stiffness.reshape(null.shape),
+        null.unit[: null.outputs].reshape(null.shape),
+    )
 
     def per_column(values: Array) -> Array:
         return by_row(values, coef)

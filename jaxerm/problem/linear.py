@@ -99,7 +99,9 @@ class LinearObjective(EmpiricalObjective):
         if not self.rows.coupled:
             return 0.0
         weak = self.penalty.diagonal_curvature(x) <= epsilon(x) ** 0.5 * self.metric  # else a ridge holds those moves
-        weights = jnp.mean(self.metric.reshape(-1, self.outputs), axis=1) * jnp.all(weak.reshape(-1, self.outputs), axis=1)
+        weights = jnp.mean(self.metric.reshape(-1, self.outputs), axis=1) * jnp.all(
+            weak.reshape(-1, self.outputs), axis=1
+        )
         return jnp.kron(jnp.diag(weights), jnp.full((self.outputs,) * 2, 1 / self.outputs, x.dtype))
 
     def _free_rows(self, x: Array) -> Array:

@@ -100,9 +100,13 @@ class Risk(Pytree):
         if self.model.linear:
             penalty.check_shape((self.X.shape[1], *self.score_shape[1:]))
         elif not penalty.separable or any(jnp.ndim(leaf) for leaf in jax.tree.leaves(penalty)):
-            raise ValueError(f"penalty={penalty!r} has settings for columns, which only a linear model has. Use L1 or L2.")
+            raise ValueError(
+                f"penalty={penalty!r} has settings for columns, which only a linear model has. Use L1 or L2."
+            )
         elif not any(jax.tree.leaves(self.model.penalised(self.template))):
-            raise ValueError(f"penalty={penalty!r} applies to no leaf of the model. Say which with Function(..., penalised=).")
+            raise ValueError(
+                f"penalty={penalty!r} applies to no leaf of the model. Say which with Function(..., penalised=)."
+            )
 
     @staticmethod
     def from_batches(batches: Any, **options: Any) -> "Stream":
@@ -218,7 +222,9 @@ class Risk(Pytree):
         described = " and ".join(str(leaf.shape) for leaf in wanted)
         if self.model.linear:
             described = f"coef of shape {wanted[0].shape} and intercept of shape {wanted[1].shape}"
-        raise ValueError(f"{name} must hold one fit's {'params of shapes ' * (not self.model.linear)}{described}, but {seen}.")
+        raise ValueError(
+            f"{name} must hold one fit's {'params of shapes ' * (not self.model.linear)}{described}, but {seen}."
+        )
 
     def precision(self, *others: Any) -> Precision:
         """The precision of a call on this risk and some other settings."""

@@ -28,7 +28,11 @@ class Sensitivity(NamedTuple):
             return cls(NetworkObjective.of(data.risk, keep_absent=True))
         problem = LinearObjective.of(data, keep_absent=True)
         design = problem.design  # centring changes no answer, so it needs no derivative
-        return cls(problem._with(design=design._with(centre=lax.stop_gradient(design.centre), norms=lax.stop_gradient(design.norms))))
+        return cls(
+            problem._with(
+                design=design._with(centre=lax.stop_gradient(design.centre), norms=lax.stop_gradient(design.norms))
+            )
+        )
 
     def moving(self, x: Array) -> Array:
         return self.problem.penalty.face(x).moving

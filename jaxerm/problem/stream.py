@@ -27,7 +27,11 @@ class Stream(NamedTuple):
     def read(self) -> Iterator[Any]:
         """One pass. The next batch loads on another thread while the caller works on this one."""
         source = self.batches() if callable(self.batches) else self.batches
-        if not np.iterable(source) if isinstance(source, np.ndarray) else not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
+        if (
+            not np.iterable(source)
+            if isinstance(source, np.ndarray)
+            else not (hasattr(source, "__iter__") or hasattr(source, "__getitem__"))
+        ):
             raise ValueError(f"batches must be an iterable of (X, y), or a function that makes one, but is {source!r}.")
         source = iter(source)
         with ThreadPoolExecutor(1) as loader:

@@ -27,7 +27,9 @@ class Grid(Pytree):
         if _null_is_constant(task):
             dual = -rows.slopes(scores)
         else:  # an offset or free columns take a solve, at a strength that holds every other coefficient at zero
-            tight = task._with(tol=jnp.minimum(task.tol, epsilon(scores) ** 0.7), init=None, recorded_steps=None, observer=None)
+            tight = task._with(
+                tol=jnp.minimum(task.tol, epsilon(scores) ** 0.7), init=None, recorded_steps=None, observer=None
+            )
             huge = jnp.full(1, jnp.finfo(scores.dtype).max ** 0.4, scores.dtype)
             dual = differentiable_solve(tight, huge).dual.reshape(scores.shape)
         top, bottom = risk.penalty.strength_range(design.transposed_times(dual)[: design.columns], curvature)

@@ -67,7 +67,9 @@ def leave(task: Task, lams: Array, result: Result, single: bool, mask: Mask) -> 
     if mask is not Mask.NONE:
         spoiled = is_failure(result.code) if mask is Mask.FAILED else result.code == Status.INVALID_INPUT.value
         # Adding NaN, unlike selecting it, keeps the failed lane's NaN derivative.
-        values = jax.tree.map(lambda leaf: leaf + by_row(jnp.where(spoiled, jnp.nan, 0).astype(leaf.dtype), leaf), values)
+        values = jax.tree.map(
+            lambda leaf: leaf + by_row(jnp.where(spoiled, jnp.nan, 0).astype(leaf.dtype), leaf), values
+        )
     (params, bias), objective, dual, halves = values
     lanes = (result._replace(params=params, objective=objective, dual=dual, halves=halves, x=None), bias)
     return Output(lams, *(index(lanes, 0) if single else lanes), task.data.x_origin)

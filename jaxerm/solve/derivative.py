@@ -49,7 +49,9 @@ def _rule(primals: tuple[Task, Array], tangents: tuple[Task, Any]) -> tuple[Resu
 
         moved = _tangents(local, {i: everything[i] for i in changes}, changes, jnp.where(converged, x, 0))
         any_change = jnp.where(converged, 0, sum((jnp.sum(move) for move in changes.values()), jnp.zeros_like(lam)))
-        return jax.tree.map(lambda leaf: jnp.where(converged, leaf, nan_unless_zero(jnp.full_like(leaf, any_change))), moved)
+        return jax.tree.map(
+            lambda leaf: jnp.where(converged, leaf, nan_unless_zero(jnp.full_like(leaf, any_change))), moved
+        )
 
     lanes = (lams, lam_moves, result.x, result.code == Status.CONVERGED.value)
     with jax.default_matmul_precision("highest"):

@@ -1,7 +1,5 @@
 """What a failed direct call says."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,7 +51,11 @@ def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, task: Task) -> str:
         )
     if fit.steps > 0 and (solver.stochastic or solver.literal):
         rate = solver.learning_rate
-        smaller = "a smaller learning_rate" if rate is None or callable(rate) else f"a smaller learning_rate, such as {float(rate) / 10:g}"
+        smaller = (
+            "a smaller learning_rate"
+            if rate is None or callable(rate)
+            else f"a smaller learning_rate, such as {float(rate) / 10:g}"
+        )
         automatic = ", or leave it out to have one chosen" if solver.literal else ""
         return f"{fit.solver} diverged at step {int(fit.steps)} on {subject}. Try {smaller}{automatic}."
     where = "at the start" if fit.steps == 0 else f"after step {int(fit.steps)}"

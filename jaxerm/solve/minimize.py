@@ -79,7 +79,9 @@ def solve_at(risk: Risk, lams: Any, solver: Solver | None = None, **keywords: An
 
     output = _run(task, lams, single, precision, options)
     if task.held and _lacks_only_a_certificate(output.result, task.tol):
-        output = _run(task._with(held=False), lams, single, precision, options)  # a very weak penalty is as good as none
+        output = _run(
+            task._with(held=False), lams, single, precision, options
+        )  # a very weak penalty is as good as none
     fit = as_fit(risk, solver, output, precision)
     if not precision.traced:
         fit = fit.trimmed()

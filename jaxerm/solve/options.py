@@ -90,7 +90,9 @@ def _held_out(risk: Risk, solver: Solver, validation: Any) -> Risk | None:
     if validation is None:
         return None
     if not solver.stochastic:
-        raise ValueError(f"validation= stops training early, but solver={solver!r} runs to the optimum. Use solvers.SGD.")
+        raise ValueError(
+            f"validation= stops training early, but solver={solver!r} runs to the optimum. Use solvers.SGD."
+        )
     if isinstance(validation, Risk):
         validation = (validation.X, validation.y, validation.weights, validation.offset)
     if not isinstance(validation, tuple | list) or not 2 <= len(validation) <= 4:

@@ -98,9 +98,9 @@ class _Session:
                 for risk in self._pass(epoch) if epoch else batches:
                     data, weight = self._padded(risk)
                     self.weight, self.rows = self.weight + weight, self.rows + len(risk.X)
-                    factor = self.precision.cast(weight / len(risk.X) / (self.weight / self.rows))
+                    factor = self.precision.cast(weight / len(self.first.X) / (self.weight / self.rows))
                     self.run, value = self.precision.run(_step, self.task._with(data=data), self.lam, self.run, factor)
-                    loss, rows = loss + float(value) * len(risk.X), rows + len(risk.X)
+                    loss, rows = loss + float(value), rows + float(factor)
                     bar.update()
                     if self.run.state.iterates.diverged:
                         return
@@ -134,7 +134,9 @@ class _Session:
         weights = np.ones(rows) if risk.weights is None else risk.weights
         if rows < size:
             again = np.minimum(np.arange(size), rows - 1)
-            risk = risk._with(X=risk.X[again], target=risk.target[again], offset=None if risk.offset is None else risk.offset[again])
+            risk = risk._with(
+                X=risk.X[again], target=risk.target[again], offset=None if risk.offset is None else risk.offset[again]
+            )
         risk = risk._with(weights=np.pad(weights, (0, size - rows)), model=self.first.model, loss=self.first.loss)
         return prepare(risk, self.task.solver, self.precision), float(weights.sum())
 
@@ -184,13 +186,30 @@ def _conclude(task: Task, lam: Array, run: Run, totals: Any) -> Output:
     objective, excess, residual = nan, jnp.zeros_like(nan), nan
     if totals is not None:
         theta, (loss, excess, gradient) = _theta(trainer, run), totals
-        whole = Regulariser.of(trainer.data.risk.penalty, trainer.regulariser.units, True, False, task.solver.splits(trainer.data.risk))
+        whole = Regulariser.of(
+            trainer.data.risk.penalty, trainer.regulariser.units, True, False, task.solver.splits(trainer.data.risk)
+        )
         objective = loss + whole.value(theta)
         # A proximal gradient step in the training frame, beside the root of the loss's size at the start.
         step = loss_unit(trainer.frame)
         moved = whole.prox(jax.tree.map(lambda leaf, slope: leaf - step * slope, theta, gradient), jnp.asarray(step))
-        residual = jnp.max(jnp.array([jnp.max(jnp.abs(a - b)) for a, b in zip(*map(jax.tree.leaves, (theta, moved)), strict=True)]))
+        residual = jnp.max(
+            jnp.array([jnp.max(jnp.abs(a - b)) for a, b in zip(*map(jax.tree.leaves, (theta, moved)), strict=True)])
+        )
     # Without all rows at once no certificate can be made, so the fit never claims to have converged.
     code = training.status(run, excess, jnp.array(False))
-    result = Result(params, objective, None, None, code, run.state.iterates.steps, residual, nan, jnp.int32(0), run.history, run.state, halves)
+    result = Result(
+        params,
+        objective,
+        None,
+        None,
+        code,
+        run.state.iterates.steps,
+        residual,
+        nan,
+        jnp.int32(0),
+        run.history,
+        run.state,
+        halves,
+    )
     return leave(task, lam[None], stack_one(result), single=True, mask=Mask.NONE)

@@ -53,7 +53,11 @@ class Task(Pytree):
         return jax.tree.map(lambda leaf: leaf.astype(self.tol.dtype), values)
 
     def random_key(self) -> Array:
-        return jax.random.key(0) if self.key is None else jax.random.wrap_key_data(jax.random.bits(self.key, (2,), jnp.uint32))
+        return (
+            jax.random.key(0)
+            if self.key is None
+            else jax.random.wrap_key_data(jax.random.bits(self.key, (2,), jnp.uint32))
+        )
 
     def is_valid(self, lam: Array) -> Array:
         """Whether the input passes the checks that raise for concrete input. The columns' moments stand in for X."""

@@ -45,7 +45,11 @@ def solve(task: Task, lams: Array) -> Result:
         run = start_run(task, lam)
         trainer = _trainer(task, lam, run)
         epoch = jax.checkpoint(lambda run: _epoch(task, trainer, run), prevent_cse=False)
-        run, _ = lax.scan(lambda run, _: (lax.cond(is_live(task, run), epoch, lambda run: run, run), None), run, length=task.solver.epochs)
+        run, _ = lax.scan(
+            lambda run, _: (lax.cond(is_live(task, run), epoch, lambda run: run, run), None),
+            run,
+            length=task.solver.epochs,
+        )
         return _result(task, lam, trainer, run)
 
     return over_window(lane, lams)
@@ -58,13 +62,20 @@ def begin(task: Task, lams: Array) -> tuple[Array, Run]:
 def advance(task: Task, lams: Array, runs: Run, budget: Array) -> Run:
     def lane(lam: Array, run: Run) -> Run:
         trainer, stop = _trainer(task, lam, run), run.epoch + budget
-        return lax.while_loop(lambda run: is_live(task, run) & (run.epoch < stop), lambda run: _epoch(task, trainer, run), run)
+        return lax.while_loop(
+            lambda run: is_live(task, run) & (run.epoch < stop), lambda run: _epoch(task, trainer, run), run
+        )
 
     return over_window(lane, lams, runs)
 
 
 def position(task: Task, runs: Run) -> tuple[int, int | None, bool]:
-    flags = jax.device_get(runs._replace(state=runs.state._replace(iterates=runs.state.iterates._replace(theta=None, optimizer=None, average=None)), history=None))
+    flags = jax.device_get(
+        runs._replace(
+            state=runs.state._replace(iterates=runs.state.iterates._replace(theta=None, optimizer=None, average=None)),
+            history=None,
+        )
+    )
     return int(flags.epoch.max()), task.solver.epochs, not is_live(task, flags).any()
 
 
@@ -82,10 +93,14 @@ def start_run(task: Task, lam: Array, endless: bool = False) -> Run:
     best = None if task.validation is None else Best(theta, jnp.full_like(nan, jnp.inf), jnp.int32(0))
     history = None
     if task.recorded_steps is not None:
-        values = jax.eval_shape(task.observe, task.data.risk.model.start(task.random_key(), task.data.risk.template, nan.dtype))
+        values = jax.eval_shape(
+            task.observe, task.data.risk.model.start(task.random_key(), task.data.risk.template, nan.dtype)
+        )
         history = History(nan, None, values, None if best is None else nan)
         history = jax.tree.map(lambda leaf: jnp.full((task.recorded_steps, *leaf.shape), nan), history)
-    return Run(state, jnp.int32(0), lax.stop_gradient(task).is_valid(lax.stop_gradient(lam)) & usable(lam), best, history)
+    return Run(
+        state, jnp.int32(0), lax.stop_gradient(task).is_valid(lax.stop_gradient(lam)) & usable(lam), best, history
+    )
 
 
 def is_live(task: Task, run: Run) -> Array:
@@ -115,12 +130,18 @@ def _epoch(task: Task, trainer: Trainer, run: Run) -> Run:
     key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.epochs)
     chosen, counts = epoch_batches(key, rows, solver.batch_size, solver.sampling)
     sizes = jnp.sum(counts, axis=1, dtype=risk.dtype)
-    iterates, values = lax.scan(jax.checkpoint(step, prevent_cse=False), state.iterates, (chosen, counts * (rows / sizes[:, None])))
+    # In a fixed order the short batch is always the same rows, which must then count no more than others.
+    factors = (
+        counts * (rows / (jnp.full_like(sizes, solver.batch_size) if solver.sampling == "cyclic" else sizes))[:, None]
+    )
+    iterates, values = lax.scan(jax.checkpoint(step, prevent_cse=False), state.iterates, (chosen, factors))
     objective = None
     if run.history is not None:
         params = trainer.params(trainer.current(iterates))
         objective = risk.mean_loss(risk.scores(params)) + risk.penalty_at(params)
-    return close_epoch(task, trainer, run._replace(state=state._replace(iterates=iterates)), jnp.sum(values * sizes) / rows, objective)
+    return close_epoch(
+        task, trainer, run._replace(state=state._replace(iterates=iterates)), jnp.sum(values / factors[:, 0]), objective
+    )
 
 
 def close_epoch(task: Task, trainer: Trainer, run: Run, mean_loss: Array, objective: Array | None) -> Run:
@@ -156,7 +177,9 @@ def status(run: Run, excess: Array, optimal: Array) -> Array:
     iterates = run.state.iterates
     code = jnp.where(optimal, Status.CONVERGED.value, Status.FINISHED.value)
     blown = iterates.diverged | ~(jnp.isfinite(excess) & (excess <= _WORSE * iterates.reference))
-    return jnp.where(run.valid, jnp.where(blown, Status.DIVERGED.value, code), Status.INVALID_INPUT.value).astype(jnp.int32)
+    return jnp.where(run.valid, jnp.where(blown, Status.DIVERGED.value, code), Status.INVALID_INPUT.value).astype(
+        jnp.int32
+    )
 
 
 def _result(task: Task, lam: Array, trainer: Trainer, run: Run) -> Result:
@@ -168,7 +191,9 @@ def _result(task: Task, lam: Array, trainer: Trainer, run: Run) -> Result:
         verdict = problem.certify(point, jnp.array(Effort.LAST if data.risk.X.size <= _CHEAP else Effort.QUICK))
         report = problem.report(point)
     code = flag_unusable(status(run, point.value, verdict.optimal), lam)
-    params, objective, dual = _with_derivatives(trainer.data.risk, params, report.objective, report.dual, is_failure(code))
+    params, objective, dual = _with_derivatives(
+        trainer.data.risk, params, report.objective, report.dual, is_failure(code)
+    )
     diagnostics = (run.state.iterates.steps, verdict.residual, verdict.gap, verdict.culprit)
     return Result(params, objective, dual, None, code, *diagnostics, run.history, run.state, halves)
 

@@ -10,4 +10,15 @@ from jaxerm.solvers.newton import Newton
 from jaxerm.solvers.stochastic.sgd import SGD, ProjectedSGD
 from jaxerm.solvers.svrg import SVRG
 
-__all__ = ["FISTA", "LBFGS", "SGD", "SVRG", "CoordinateDescent", "Direct", "GradientDescent", "Newton", "ProjectedSGD", "Solver"]
+__all__ = [
+    "FISTA",
+    "LBFGS",
+    "SGD",
+    "SVRG",
+    "CoordinateDescent",
+    "Direct",
+    "GradientDescent",
+    "Newton",
+    "ProjectedSGD",
+    "Solver",
+]

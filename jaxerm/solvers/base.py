@@ -63,7 +63,9 @@ class Solver(Component):
 
 def positive_rate(rate: Any) -> Iterable[Condition]:
     if rate is not None:
-        yield Condition("learning_rate", rate, np.ndim(rate) == 0 and (rate >= 0) & (rate < np.inf), "one finite number, at least 0")
+        yield Condition(
+            "learning_rate", rate, np.ndim(rate) == 0 and (rate >= 0) & (rate < np.inf), "one finite number, at least 0"
+        )
 
 
 def positive_integers(solver: Solver, *names: str) -> Iterable[Condition]:

@@ -72,7 +72,9 @@ class CoordinateDescent(Solver):
     def init(self, problem: LinearObjective, point: Point) -> _State:
         room, dtype = working_set.capacity(problem), point.x.dtype
         trend = _Trend(jnp.zeros_like(point.x), point._replace(scores=None), jnp.full((), jnp.inf, dtype))
-        return _State(working_set.empty(problem), jnp.zeros((room, room), dtype), Upkeep.start(dtype), jnp.array(False), trend)
+        return _State(
+            working_set.empty(problem), jnp.zeros((room, room), dtype), Upkeep.start(dtype), jnp.array(False), trend
+        )
 
     def step_window(
         self, problem: LinearObjective, point: Point, state: _State, window: Window
@@ -94,7 +96,9 @@ class CoordinateDescent(Solver):
         targets = jnp.broadcast_to(point.x, (len(ends.x), len(point.x))).at[:, places].set(ends.x, mode="drop")
         if problem.rows.loss.quadratic:
             points = _evaluate_all(problem, point, targets, ends.x - start.x[None], state.chosen)
-            return points, state._replace(trend=state.trend._replace(farthest=index(points, -1)._replace(scores=None), lam=window.lams[-1]))
+            return points, state._replace(
+                trend=state.trend._replace(farthest=index(points, -1)._replace(scores=None), lam=window.lams[-1])
+            )
 
         new, length = line_search(problem, point, targets[0])
         step, informative = (
@@ -171,4 +175,5 @@ def _follow(problem: LinearObjective, model: Quadratic, start: Iterate, unknowns
 
 
 import os
-AHEAD = int(os.environ.get('AHEAD',16))
+
+AHEAD = int(os.environ.get("AHEAD", 16))

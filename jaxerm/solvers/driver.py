@@ -126,7 +126,10 @@ class Driver(NamedTuple):
         for holds, status in [  # a later one overrules
             (progress.tries >= self.max_steps, Status.MAX_STEPS),
             (progress.idle >= self.solver.patience, Status.STALLED),
-            (~jnp.isfinite(objective) | (objective > _BLOW_UP * (self.problem.scale + jnp.abs(progress.objective))), Status.DIVERGED),
+            (
+                ~jnp.isfinite(objective) | (objective > _BLOW_UP * (self.problem.scale + jnp.abs(progress.objective))),
+                Status.DIVERGED,
+            ),
             (verdict.no_minimum, Status.NO_MINIMUM),
             (verdict.optimal, Status.CONVERGED),
         ]:

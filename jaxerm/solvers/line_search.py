@@ -45,7 +45,9 @@ def line_search(problem: Objective, start: Point, target: Array, flat: float = 0
 
         steep = smooth & (slope < flat * first_slope) & (first_slope < 0) & (t >= 1) & (t < 1e6)
         longer = t * jnp.where(slope > 0.75 * first_slope, first_slope / (first_slope - slope), 4)
-        shorter = t * jnp.where(jnp.isfinite(change), jnp.clip(ratio(-predicted, 2 * (change - predicted)), 0.1, 0.5), 0.2)
+        shorter = t * jnp.where(
+            jnp.isfinite(change), jnp.clip(ratio(-predicted, 2 * (change - predicted)), 0.1, 0.5), 0.2
+        )
         done = jnp.where(lower, ~steep | ((search.count >= 2) & (slope > 0.9 * first_slope)), search.length > 0)
         kept = select(lower, (point, t, change), search[:3])
         return _Search(*kept, jnp.where(lower, longer, shorter), jnp.where(done, _TRIALS, search.count + 1))

@@ -93,7 +93,9 @@ def _factorise(problem: LinearObjective, point: Point, state: _State, due: Array
 
     def attempt(carry: tuple[Array, Cholesky, Array, Array, Array, Array]) -> tuple:
         hessian, _, share, jitter, due, _ = carry
-        hessian = lax.cond(due, lambda: problem.hessian(point, state.upkeep.damping, Sketch(share, share < 1)), lambda: hessian)
+        hessian = lax.cond(
+            due, lambda: problem.hessian(point, state.upkeep.damping, Sketch(share, share < 1)), lambda: hessian
+        )
         diagonal = ridge + problem.slight
         factor = Cholesky.of(hessian + jnp.diag(diagonal) + problem.gauge(point.x), jitter)
         missed = (share < 1) & ~(factor.least_pivot > 1e-4)

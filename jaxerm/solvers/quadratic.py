@@ -173,4 +173,5 @@ def _backtrack(penalty: FlatPenalty, start: Iterate, end: Iterate) -> Iterate:
 
 
 import os
-OFF = float(os.environ.get('OFF',.3))
+
+OFF = float(os.environ.get("OFF", 0.3))

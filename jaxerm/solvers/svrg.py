@@ -39,7 +39,9 @@ class SVRG(Solver):
     def init(self, problem: EmpiricalObjective, point: Point) -> Array:
         return jnp.full_like(point.value, 0.5 / (1 + len(point.x) / (problem.outputs * self.batch_size)))
 
-    def step_window(self, problem: EmpiricalObjective, point: Point, rate: Array, window: Window) -> tuple[Point, Array]:
+    def step_window(
+        self, problem: EmpiricalObjective, point: Point, rate: Array, window: Window
+    ) -> tuple[Point, Array]:
         problem, rows = problem.at(window.lams[0]), len(point.scores)
         size = min(self.batch_size, rows)
         assert window.key is not None

@@ -39,13 +39,17 @@ def empty(problem: LinearObjective) -> WorkingSet:
 def everything(problem: LinearObjective) -> WorkingSet:
     total, blocks = len(problem.metric), problem.penalty.blocks
     unknowns = jnp.arange(total) if blocks is None else jnp.argsort(blocks.ids)
-    return WorkingSet(jnp.pad(unknowns.astype(jnp.int32), (0, capacity(problem) - total)), jnp.int32(total), jnp.ones(total, bool))
+    return WorkingSet(
+        jnp.pad(unknowns.astype(jnp.int32), (0, capacity(problem) - total)), jnp.int32(total), jnp.ones(total, bool)
+    )
 
 
 def nearness(problem: LinearObjective, point: Point, reach: Array) -> Array:
     """For each unknown, a number in (0, 1] if it would move were the loss to pull `reach` times as hard, or else 0."""
     pull = reach * point.gradient
-    return jnp.minimum(ratio(problem.penalty.violation(point.x, pull, problem.metric) * jnp.sqrt(problem.metric), jnp.abs(pull)), 1)
+    return jnp.minimum(
+        ratio(problem.penalty.violation(point.x, pull, problem.metric) * jnp.sqrt(problem.metric), jnp.abs(pull)), 1
+    )
 
 
 def choose(problem: LinearObjective, point: Point, near: Array, least: int) -> WorkingSet:
@@ -75,4 +79,5 @@ def choose(problem: LinearObjective, point: Point, near: Array, least: int) -> W
 
 
 import os
-GROW = int(os.environ.get('GROW',4))
+
+GROW = int(os.environ.get("GROW", 4))

@@ -43,7 +43,9 @@ class Pace(NamedTuple):
         return rate / jnp.maximum(1, 2 * rate * length)
 
     def after_epoch(self, objective: Array) -> "Pace":
-        return self._replace(boost=jnp.minimum(1, self.boost * jnp.where(objective < self.last, 1.1, 0.8)), last=objective)
+        return self._replace(
+            boost=jnp.minimum(1, self.boost * jnp.where(objective < self.last, 1.1, 0.8)), last=objective
+        )
 
 
 def _largest_eigenvalue(risk: Risk, frame: Frame) -> Array:

@@ -33,7 +33,8 @@ class SGD(Solver):
         learning_rate: a number, or a function of the step count. For a linear model it applies to the user's own
             coefficients, from zero. By default the problem is scaled, and a rate is chosen and adapted.
         epochs: passes over the data. By default enough for a few thousand steps, and at least 10.
-        batch_size: rows a step. A last, shorter batch is averaged over its own rows.
+        batch_size: rows a step. A last, shorter batch is averaged over its own rows, or in a fixed order over
+            `batch_size`, so that every row counts the same.
         sampling: "shuffle" each epoch, draw rows and "replace" them, or take them in order ("cyclic").
         average: give a running average of the iterates, which favours late ones. By default only if no rate is given.
         patience: with `validation=`, stop after this many epochs without a better score.

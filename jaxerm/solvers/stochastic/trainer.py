@@ -65,7 +65,14 @@ def first_state(data: Prepared, solver: SGD, key: Array, params: Any, endless: b
     assert solver.batch_size is not None
     pace = None if solver.literal else Pace.of(risk, frame, stiffness, solver.batch_size, solver.plain, endless)
     reference = jax.lax.stop_gradient(scales.scale) if risk.loss.smooth else jnp.full((), jnp.inf, risk.dtype)
-    iterates = Iterates(theta, solver.init_optimizer(theta), theta if solver.average else None, jnp.int32(0), reference, jnp.array(False))
+    iterates = Iterates(
+        theta,
+        solver.init_optimizer(theta),
+        theta if solver.average else None,
+        jnp.int32(0),
+        reference,
+        jnp.array(False),
+    )
     return TrainingState(iterates, jnp.int32(0), jax.random.key_data(key), pace, frame, data.origins)
 
 
