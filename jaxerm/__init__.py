@@ -1,25 +1,37 @@
 """Empirical risk minimisation on JAX. A learning problem is a value, and `minimize` solves it."""
 
-from jaxerm import families, losses, models, penalties, solvers
+from jaxerm import families, losses, metrics, models, penalties, solvers
+from jaxerm.inference.bootstrap import Bootstrap, bootstrap
 from jaxerm.problem.fit import ConvergenceError, Fit
 from jaxerm.problem.kkt import kkt
 from jaxerm.problem.risk import Risk
 from jaxerm.problem.status import Status
+from jaxerm.selection.cross_validate import CrossValidation, cross_validate
+from jaxerm.selection.leave_one_out import leave_one_out
 from jaxerm.selection.path import Path, path
+from jaxerm.selection.tune import Tuning, tune
 from jaxerm.solve.minimize import minimize
 
 __all__ = [
+    "Bootstrap",
     "ConvergenceError",
+    "CrossValidation",
     "Fit",
     "Path",
     "Risk",
     "Status",
+    "Tuning",
+    "bootstrap",
+    "cross_validate",
     "families",
     "kkt",
+    "leave_one_out",
     "losses",
+    "metrics",
     "minimize",
     "models",
     "path",
     "penalties",
     "solvers",
+    "tune",
 ]

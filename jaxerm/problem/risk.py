@@ -15,9 +15,12 @@ from jaxerm.data.labels import Labels, find_labels
 from jaxerm.data.precision import Precision, snapshot
 from jaxerm.losses import Squared, as_loss
 from jaxerm.losses.base import Loss, Target
+from jaxerm.metrics import Metric
 from jaxerm.models import Linear, Model
 from jaxerm.models.base import Frame, Layered
 from jaxerm.penalties import Penalty
+from jaxerm.problem import holdout
+from jaxerm.problem.fit import Fit
 
 if TYPE_CHECKING:
     from jaxerm.problem.stream import Stream
@@ -202,6 +205,14 @@ class Risk(Pytree):
             keeps_classes = "y" not in changes or (is_traced(changes["y"]) and self.loss.target is Target.INDICES)
             arguments.setdefault("classes", self.classes if keeps_classes else None)
         return Risk(**arguments, _partial=self.partial)
+
+    def split(self, fraction: float, *, key: Array | None = None) -> tuple["Risk", "Risk"]:
+        """Two risks: on a random `fraction` of the rows, and on the rest. Each class is divided in that proportion."""
+        return holdout.split(self, fraction, key)
+
+    def evaluate(self, fit: Fit, metric: Metric | None = None) -> Any:
+        """A metric of the fit on these rows, by default the mean loss: one number a lane, and NaN for a failed one."""
+        return holdout.evaluate(self, fit, metric)
 
     def objective(self, params: Any) -> Any:
         """The value of the risk at these parameters."""
