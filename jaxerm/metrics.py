@@ -2,6 +2,7 @@
 
 NumPy input gives a NumPy scalar in its own precision, and JAX input a JAX scalar. Input that makes no sense is a
 ValueError, or NaN when it is traced. Rows of weight 0 are inert, and a NaN on any other row makes the metric NaN.
+So does a label that a failed fit predicts: NaN, None, or the least integer of its type.
 """
 
 import enum
@@ -31,7 +32,7 @@ class Reads(enum.Enum):
 class _Rows:
     """The arrays of one call, all NumPy or all JAX. This is where rows of weight 0 are made inert."""
 
-    def __init__(self, y: Values, prediction: Values, weights: Values, xp: Any) -> None:
+    def __init__(self, y: Values, prediction: Values, weights: Values, missing: Values, xp: Any) -> None:
         self.xp, self.valid, self.complete = xp, True, True
         self.absent, self.counted_row = weights == 0, xp.argmax(weights)
         self.require(xp.isfinite(weights) & (weights >= 0), "weights must be finite and at least 0")
@@ -39,6 +40,7 @@ class _Rows:
         self.shares = weights / weights.sum()
         self.y, self.prediction = self._mend(y), self._mend(prediction)
         self.complete = (self.y == self.y).all() & (self.prediction == self.prediction).all()
+        self.complete &= ~(missing & ~by_row(self.absent, missing)).any()
 
     def _mend(self, values: Values) -> Values:
         """Absent rows keep their finite values, on which the derivative in their weight depends."""
@@ -90,6 +92,11 @@ class Metric(Component):
     lower_is_better = True
     reads = Reads.MEAN
 
+    @property
+    def has_slope(self) -> bool:
+        """Whether it changes when a score changes a little, so that a gradient can improve it."""
+        return self.reads is not Reads.LABEL
+
     def suits(self, loss: Loss) -> bool:
         """Whether it can judge a fit made with this loss."""
         return (loss.target is Target.NUMBERS) == (self.reads is Reads.MEAN)
@@ -104,12 +111,13 @@ class Metric(Component):
         if on_jax and any(array.dtype.kind in "USO" for array in arrays):
             arrays, on_jax = [np.asarray(array) for array in arrays], False  # JAX cannot hold such labels
         xp: Any = jnp if on_jax else np
+        missing = _missing_labels(arrays[1]) if self.reads is Reads.LABEL else np.False_  # before JAX narrows an int64
         y, prediction, *rest = (xp.asarray(array) for array in arrays)
         inexact = [array for array in (y, prediction) if xp.issubdtype(array.dtype, xp.floating)]
         dtype = xp.result_type(*inexact, xp.float32) if inexact else xp.result_type(float)
         weights = rest[0].astype(dtype) if rest else xp.ones(len(y), dtype)
         with np.errstate(all="ignore"):
-            rows = _Rows(y, prediction, weights, xp)
+            rows = _Rows(y, prediction, weights, missing, xp)
             value = self._measure(rows) if on_jax or rows.complete else np.nan
         return xp.where(rows.valid & rows.complete, value, xp.nan).astype(dtype)[()]
 
@@ -134,6 +142,13 @@ class Metric(Component):
 def _is_text(labels: Values) -> bool:
     kind = labels.dtype.kind
     return kind in "UST" or (kind == "O" and any(isinstance(label, str) for label in labels.flat))
+
+
+def _missing_labels(labels: Values) -> Values:
+    """Where a failed fit has put what stands for NaN among labels that are not floats."""
+    if labels.dtype.kind == "i":
+        return labels == np.iinfo(labels.dtype).min
+    return np.equal(labels, np.array(None)) if labels.dtype.kind == "O" else np.False_
 
 
 def _has_a_column_a_class(y: Values, prediction: Values) -> bool:
@@ -244,7 +259,7 @@ class AUC(Metric):
     0.875
     """
 
-    lower_is_better = False
+    lower_is_better = has_slope = False
     reads = Reads.SCORE
 
     def suits(self, loss: Loss) -> bool:

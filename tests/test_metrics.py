@@ -161,3 +161,19 @@ def test_each_metric_knows_its_direction_and_the_losses_it_suits():
     ]
     for metric, lower_is_better, suits in table:
         assert (metric.lower_is_better, [metric.suits(loss) for loss in fitted]) == (lower_is_better, suits)
+
+
+@pytest.mark.parametrize("metric", [metrics.accuracy, metrics.zero_one])
+@pytest.mark.parametrize(
+    "y, labels",
+    [
+        (["a", "b"], np.array(["a", None])),
+        ([1, 2], np.array([1, np.iinfo(np.int64).min])),
+        (jnp.array([1, 2], jnp.int32), np.array([1, np.iinfo(np.int64).min])),
+        ([1, 2], jnp.array([1, np.iinfo(np.int32).min], jnp.int32)),
+    ],
+)
+def test_the_label_of_a_failed_fit_counts_as_nan(metric, y, labels):
+    with jax.enable_x64(False):
+        assert np.isnan(metric(y, labels))
+        assert metric(y, labels, [1, 0]) == (metric is metrics.accuracy)

@@ -1,0 +1,185 @@
+"""Refits on resampled rows."""
+
+import numbers
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxerm.core.arrays import by_row, index, is_traced, namespace
+from jaxerm.core.component import Condition, Pytree
+from jaxerm.core.progress import progress_bar
+from jaxerm.core.repeat import run_each, timed
+from jaxerm.data.checks import enforce, on_host
+from jaxerm.data.precision import Precision, snapshot
+from jaxerm.problem.fit import Fit
+from jaxerm.problem.holdout import checked_key, row_weights, spoil
+from jaxerm.problem.risk import Risk
+from jaxerm.problem.status import Status
+from jaxerm.solve.minimize import solve_at
+from jaxerm.solvers import Solver
+
+_MOST_COPIES = 2**31 - 1
+
+
+class Bootstrap(Pytree):
+    """What `bootstrap` returns.
+
+    Attributes:
+        fit: the fit to the rows as they are.
+        fits: one lane a resample. A failed lane is NaN, and its status says why.
+        weights: (resamples, rows), the weights that each was fitted with.
+        out_of_bag: (resamples, rows), the rows of positive weight that each did not draw.
+    """
+
+    fit: Fit
+    fits: Fit
+    weights: Any
+    out_of_bag: Any
+
+    def values(self, statistic: Callable[[Fit], Any] | None = None) -> Any:
+        """A function of one fit, by default its params, with a leading axis over resamples. Failed ones give NaN."""
+        if statistic is None:
+            return self.fits.params
+        spoiled = self.fits.failed
+        if isinstance(spoiled, np.ndarray):  # in a loop, so that it may be any Python and keeps float64
+            fits = (self.fit if bad else index(self.fits, lane) for lane, bad in enumerate(spoiled))
+            values = _stack(np, [statistic(fit) for fit in fits])
+        else:
+            values = jax.vmap(statistic)(self.fits)
+        return jax.tree.map(lambda leaf: namespace(leaf).where(by_row(spoiled, leaf), np.nan, leaf), values)
+
+    def interval(
+        self, statistic: Callable[[Fit], Any] | None = None, level: float = 0.95, *, skip_failed: bool = False
+    ) -> tuple[Any, Any]:
+        """The lower and upper ends of the percentile interval, each in the form of the statistic's value.
+
+        Resamples that fail are often the extreme ones, so they make it an error (NaN if traced) unless `skip_failed`.
+        """
+        enforce([Condition("level", level, (level > 0) & (level < 1), "between 0 and 1, such as 0.95")])
+        spoiled = self.fits.failed
+        if not is_traced(spoiled) and (np.all(spoiled) or (np.any(spoiled) and not skip_failed)):
+            raise ValueError(
+                f"{_failures(self.fits)}, and an interval without them may be too narrow. "
+                "Add a penalty so that all converge, or pass skip_failed=True."
+            )
+
+        def end(values: Any, share: float) -> Any:
+            xp = namespace(values)
+            if not skip_failed:
+                return xp.quantile(values, share, axis=0)
+            undefined = (xp.isnan(values) & ~by_row(spoiled, values)).any(axis=0)  # which is not to be skipped
+            return xp.where(undefined, np.nan, xp.nanquantile(values, share, axis=0))[()]
+
+        values, tail = self.values(statistic), (1 - level) / 2
+        return jax.tree.map(lambda v: end(v, tail), values), jax.tree.map(lambda v: end(v, 1 - tail), values)
+
+    def __repr__(self) -> str:
+        return super().__repr__() if is_traced(self) else f"Bootstrap of shape {np.shape(self.weights)}\n{self.fits!r}"
+
+
+def bootstrap(
+    risk: Risk,
+    n: int,
+    *,
+    key: Array | None = None,
+    copies: bool | None = None,
+    solver: Solver | None = None,
+    tol: Any = None,
+    max_steps: Any = None,
+    progress: bool | None = None,
+) -> Bootstrap:
+    """Fit `n` resamples of the rows, drawn with replacement. It works under `jit`, `vmap` and `grad`.
+
+    A resample is a vector of weights, so all share one program and X is never gathered. A direct call warns if any
+    fails.
+
+    Args:
+        key: for the draws, and for the solver. By default a fixed one.
+        copies: whether a row of weight k is k copies that are drawn one by one, or is drawn whole with its weight.
+            By default weights are copies if all are whole numbers.
+        solver, tol, max_steps: as for `minimize`.
+        progress: whether to show a bar. By default a slow direct call does, on a terminal or in a notebook.
+
+    >>> X, noise = np.random.default_rng(0).normal(size=(2, 50, 1))
+    >>> lower, upper = bootstrap(Risk(X, (2 * X + noise)[:, 0]), 100).interval()
+    >>> bool(1 < lower.coef[0] < 2 < upper.coef[0] < 3)
+    True
+    """
+    if not isinstance(risk, Risk):
+        raise ValueError(f"risk must be an erm.Risk(X, y, ...), but is a {type(risk).__name__}.")
+    enforce([Condition("n", n, isinstance(n, numbers.Integral) and n > 0, "a positive integer")])
+    risk, options = snapshot(risk), {"solver": solver, "tol": tol, "max_steps": max_steps, "key": key}
+    precision = risk.precision(options)
+    own, weights = precision.cast(row_weights(risk)), _resample(row_weights(risk), int(n), key, copies, precision)
+
+    def solve(weights: Any, strict: bool = True) -> Fit:
+        return solve_at(risk._with(weights=weights), None, strict=strict, progress=False, **options)[1]
+
+    if precision.traced:
+        lanes = jax.vmap(solve)(jnp.concatenate([own[None], weights]))
+        return Bootstrap(index(lanes, 0), index(lanes, slice(1, None)), weights, (weights == 0) & (own > 0)[None])
+
+    def attempt(lane: int) -> Fit:
+        try:
+            return solve(weights[lane], strict=False)
+        except ValueError:  # the whole data was accepted, so the draw is at fault: it may lack a class
+            return spoil(fit, np.True_)
+
+    xp = np if precision.host else jnp
+    with jax.core.eval_context(), progress_bar(n, "bootstrap", progress) as bar:
+        fit, quick = timed(lambda: solve(own))
+        fits = _stack(xp, run_each(attempt, n, bar, precision.host and quick))
+        fits = spoil(fits, fits.failed)
+        if fits.failed.any():
+            warnings.warn(f"{_failures(fits)}, and are NaN. See .fits.status.", RuntimeWarning, 2)
+        return Bootstrap(fit, fits, xp.asarray(weights), xp.asarray((weights == 0) & (own > 0)[None]))
+
+
+def _resample(weights: Any, n: int, key: Array | None, copies: bool | None, precision: Precision) -> Any:
+    """The weights of each resample. NumPy draws them, traced or not, since its multinomial is far quicker."""
+    with jax.ensure_compile_time_eval():
+        seed, weights = on_host((jax.random.key_data(checked_key(key)), weights))
+
+    def draw(seed: Any, weights: Any) -> tuple[np.ndarray, np.ndarray]:
+        return _draw(np.asarray(seed), np.asarray(weights, float), n, copies)
+
+    if is_traced(seed, weights):
+        weights = precision.cast(weights)
+        shapes = jax.ShapeDtypeStruct((n, len(weights)), np.int32), jax.ShapeDtypeStruct((), bool)
+        fixed = jax.lax.stop_gradient(weights)
+        counts, whole = jax.pure_callback(draw, shapes, seed, fixed, vmap_method="sequential")
+        return counts * (weights / jnp.where(whole & (fixed > 0), fixed, 1))[None]
+    if copies:
+        enforce([Condition("With copies=True, weights", weights, weights % 1 == 0, "whole numbers")])
+    counts, whole = draw(seed, weights)
+    return np.multiply(counts, 1 if whole else weights[None], dtype=precision.dtype)
+
+
+def _draw(seed: np.ndarray, weights: np.ndarray, n: int, copies: bool | None) -> tuple[np.ndarray, np.ndarray]:
+    """How often each resample draws each row, and whether it is copies that were drawn."""
+    counts, rows = np.zeros((n, len(weights)), np.int32), np.flatnonzero(weights > 0)
+    whole = copies is not False and np.isfinite(weights).all() and (weights % 1 == 0).all()
+    if len(rows) == 0 or (copies and not whole):  # traced bad input, for which the solves give a status
+        return counts, np.asarray(False)
+    units = weights[rows] if whole else np.ones(len(rows))
+    if units.sum() > _MOST_COPIES:
+        raise ValueError(f"The weights count {units.sum():.3g} copies, too many to draw. Pass copies=False.")
+    generator = np.random.default_rng(seed.tolist())
+    for lane in counts:
+        lane[rows] = generator.multinomial(int(units.sum()), units / units.sum())
+    return counts, np.asarray(whole)
+
+
+def _stack(xp: Any, trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: xp.stack(leaves), *trees)
+
+
+def _failures(fits: Fit) -> str:
+    codes = np.asarray(fits.code)
+    names = ", ".join(Status(code).name for code in np.unique(codes[np.asarray(fits.failed)]))
+    return f"{np.count_nonzero(fits.failed)} of {codes.size} resamples failed ({names})"

@@ -1,0 +1,118 @@
+"""Least squares on tall data: a few rows that stand in for a fold's many.
+
+A linear model with the squared loss sees [X, y] only through its means and covariances, whatever the penalty, and
+standardised or not. A fold's are the whole data's less those of its own rows. Any rows that have the same means and
+covariances pose the same problem, and one more row than there are columns is enough.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxerm.core.arrays import by_row
+from jaxerm.models import Linear
+from jaxerm.problem.fit import Fit
+from jaxerm.problem.holdout import row_weights
+from jaxerm.problem.risk import Risk
+from jaxerm.selection.folds import Folds
+
+_WORTHWHILE = 2**13  # entries of X below which nothing is saved
+_CONDITION = 1e7  # of the covariances. Squaring the data costs this factor in float64's accuracy.
+_STRIP = 4096  # rows copied at a time
+
+
+def stand_ins(risk: Risk, folds: Folds, allowed: bool) -> Callable[[int], Risk | None]:
+    """A function from a fold to a small risk with the objective of all other rows, or to None if there is none."""
+    if not (allowed and isinstance(risk.model, Linear) and risk.loss.quadratic):
+        return lambda fold: None
+    rows, width = len(risk.X), risk.X.shape[1] + risk.outputs
+    if rows < 4 * width or risk.X.size < _WORTHWHILE:
+        return lambda fold: None
+    moments = Moments.of(risk, risk.precision().dtype)
+
+    def make(fold: int) -> Risk | None:
+        return moments.without(np.flatnonzero(folds.ids == fold))
+
+    # BLAS threads spin for a while after each product, and would slow the solves. So as many as the memory of X would
+    # hold are made before any solve starts.
+    ready = {fold: make(fold) for fold in range(-1, min(folds.total, rows // width))}
+    return lambda fold: ready.pop(fold) if fold in ready else make(fold)
+
+
+class Moments(NamedTuple):
+    """The weighted Gram matrix of [1, X, y - offset], with the columns moved by `centre` and in float64."""
+
+    risk: Risk
+    dtype: np.dtype
+    centre: np.ndarray
+    gram: np.ndarray
+
+    @classmethod
+    def of(cls, risk: Risk, dtype: np.dtype) -> "Moments":
+        rows = np.flatnonzero(row_weights(risk))
+        with np.errstate(all="ignore"):  # the solve reports what is not finite
+            centre = np.mean(_table(risk, rows[:: 1 + len(rows) // 256]), axis=0)
+            centre[0] = 0
+            return cls(risk, dtype, centre, _gram(risk, rows, centre))
+
+    def without(self, rows: np.ndarray) -> Risk | None:
+        """A small risk with the objective of all rows but these, or None if rounding would tell the two apart."""
+        with np.errstate(all="ignore"):
+            gram = self.gram - _gram(self.risk, rows, self.centre)
+            # The subtraction errs in proportion to the whole data's sums, so conditioning is judged in their units.
+            units = np.sqrt(np.diagonal(self.gram))
+            if (factor := _sound_factor(gram / np.outer(units, units))) is None:
+                return None
+        factor = factor * units[None] / np.sqrt(gram[0, 0])  # its first row holds the means, and the rest are centred
+        mean, spread = factor[0, 1:] + self.centre[1:], factor[1:, 1:]
+        if np.any(abs(mean) * np.finfo(self.dtype).eps ** 0.25 > np.linalg.norm(spread, axis=0)):
+            return None  # adding the mean back would round the spread away
+        return self._risk_of((mean[None] + _balanced(spread)).astype(self.dtype))
+
+    def _risk_of(self, table: np.ndarray) -> Risk:
+        risk, columns = self.risk, self.risk.X.shape[1]
+        y = table[:, columns:].reshape(len(table), *risk.target.shape[1:])
+        offset = None if risk.offset is None else np.zeros_like(y)
+        return risk._with(X=table[:, :columns], target=y, weights=None, offset=offset)
+
+
+def on_own_rows(fit: Fit, risk: Risk) -> Fit:
+    """A fit to stand-ins as one to the risk's own rows. Only the dual, which has an entry a row, differs."""
+    if fit.dual is None or fit.dual.shape == risk.score_shape:
+        return fit
+    residuals, weights = risk.target - fit.decision_function(risk.X, offset=risk.offset), row_weights(risk)
+    return fit._with(dual=(by_row(weights / weights.sum(dtype=float), residuals) * residuals).astype(fit.dual.dtype))
+
+
+def _table(risk: Risk, rows: np.ndarray) -> np.ndarray:
+    y = risk.target[rows].astype(float) - (0 if risk.offset is None else risk.offset[rows])
+    return np.concatenate([np.ones((len(rows), 1)), risk.X[rows], y.reshape(len(rows), -1)], axis=1)
+
+
+def _gram(risk: Risk, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    gram = np.zeros((len(centre),) * 2)
+    for start in range(0, len(rows), _STRIP):
+        table = _table(risk, strip := rows[start : start + _STRIP])
+        table -= centre[None]
+        if risk.weights is not None:
+            table *= np.sqrt(risk.weights[strip].astype(float))[:, None]
+        gram += table.T @ table
+    return gram
+
+
+def _sound_factor(gram: np.ndarray) -> np.ndarray | None:
+    """The upper Cholesky factor, unless the matrix is too near to singular."""
+    from scipy.linalg.lapack import dpocon  # slow to import
+
+    try:
+        factor = np.linalg.cholesky(gram).T
+    except np.linalg.LinAlgError:
+        return None
+    return factor if np.isfinite(factor).all() and dpocon(factor, 1.0)[0] * _CONDITION > 1 else None
+
+
+def _balanced(spread: np.ndarray) -> np.ndarray:
+    """One more row than `spread` has, with mean 0 and covariance spread' spread: a reflection of it, rescaled."""
+    root, total = np.sqrt(len(spread) + 1), spread.sum(axis=0)
+    return np.concatenate([total[None], root * spread - total[None] / (root - 1)])
