@@ -57,6 +57,11 @@ def certify(problem: "LinearObjective", point: Point, effort: Array, bound: Arra
     return Verdict(residual, gap if known else jnp.full_like(gap, jnp.nan), optimal, no_minimum, culprit)
 
 
+def _negligible(problem: "LinearObjective", x: Array) -> Array:
+    """What one entry of the dual point may add to the gap by lying just outside its domain."""
+    return problem.tol * problem.scale / (2 * (1 + jnp.sum(x != 0, dtype=x.dtype)))
+
+
 def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, examine: Array) -> _Dual:
     rows, outputs = problem.rows, problem.outputs
     curvature, slight = problem.curvature(point), problem.slight
@@ -76,10 +81,8 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
     def apply(direction: Array) -> tuple[Array, tuple[Array | None, Array]]:
         shift = problem.model_scores(direction)
         change = problem.transposed_times(curvature.times(shift))
-        return jnp.where(free, change + problem.penalty.curvature(point.x, direction) + slight * direction, 0), (
-            None if move is None else shift,
-            change,
-        )
+        product = change + problem.penalty.curvature(point.x, direction) + slight * direction
+        return jnp.where(free, product, 0), (None if move is None else shift, change)
 
     step = jnp.zeros_like(gradient)
     if rows.coupled or not problem.held:
@@ -87,7 +90,7 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
             apply,
             Solution(step, jnp.where(free, -gradient - problem.penalty.gradient(point.x), 0), (move, gradient)),
             lambda left: left / (problem.metric + problem.penalty.diagonal_curvature(point.x)),
-            lambda left: examine & (jnp.sum(left * (left / slight)) > problem.tol * problem.scale / 4),
+            lambda left: examine & (jnp.max(left * (left / slight)) > _negligible(problem, point.x) / 2),
             limit=min(20 + 10 * len(gradient), 2000),
         )
     if move is not None:
@@ -99,7 +102,6 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
 def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Array, Array]:
     """How much to shrink the dual point, and the penalty's Fenchel-Young gap there."""
     penalty, slight = problem.penalty, problem.slight
-
     pull = dual.pull if dual.slack is None else dual.pull + jnp.sign(dual.pull) * dual.slack
 
     def reach(pull: Array) -> Array:
@@ -107,14 +109,12 @@ def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Arr
         return penalty.prox(x + pull / slight, 1 / slight)
 
     beyond = jnp.abs(reach(pull) - x) * slight  # how far the pull is outside the conjugate's domain
-    cost, cut, allowed = beyond * (beyond / slight), ratio(beyond, jnp.abs(pull)), problem.tol * problem.scale
-    # Leave alone an entry that is cheaper to pay for than to shrink into the domain.
-    share = allowed / (4 * (1 + jnp.sum(x != 0, dtype=x.dtype)))
-    shrink = 1 - jnp.minimum(jnp.max(jnp.where(cost > jnp.where(cut > 0.01, allowed / 4, share), cut, 0)), 1)
+    costly = beyond * (beyond / slight) > _negligible(problem, x)
+    shrink = 1 - jnp.minimum(jnp.max(jnp.where(costly, ratio(beyond, jnp.abs(pull)), 0)), 1)
     z = reach(shrink * pull)
-    terms = (shrink * pull - slight * (z - x) / 2) * (z - x) + (
-        0 if dual.slack is None else 2 * dual.slack * jnp.abs(x)
-    )
+    terms = (shrink * pull - slight * (z - x) / 2) * (z - x)
+    if dual.slack is not None:
+        terms += 2 * dual.slack * jnp.abs(x)
     return shrink, jnp.sum(terms) + penalty(x) - penalty(z)
 
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxerm.core.arrays import by_row, epsilon, ratio
+from jaxerm.linalg.cholesky import Cholesky
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
-from jaxerm.linalg.factor import Cholesky
 from jaxerm.linalg.gram import partial_gram, tiled
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.network import NetworkObjective

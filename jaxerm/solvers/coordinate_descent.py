@@ -16,7 +16,7 @@ from jaxerm.problem.risk import Risk
 from jaxerm.solvers import working_set
 from jaxerm.solvers.base import Solver, Window, needs_linear_model, needs_smooth_loss
 from jaxerm.solvers.driver import over_window
-from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_terms
+from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_update
 from jaxerm.solvers.line_search import line_search
 from jaxerm.solvers.quadratic import Iterate, Quadratic, minimise_quadratic
 from jaxerm.solvers.working_set import WorkingSet
@@ -101,13 +101,9 @@ class CoordinateDescent(Solver):
             )
 
         new, length = line_search(problem, point, targets[0])
-        step, informative = (
-            length * (ends.x[0] - start.x),
-            above_rounding(new.x - point.x, new.x, problem.metric, problem.unit),
-        )
-        change = jnp.where(used & informative, (new.gradient - point.gradient)[unknowns], 0)
-        u, v = secant_terms(step, length * (ends.gradient[0] - start.gradient), change)
-        gram = state.gram + u[:, None] * u[None] - v[:, None] * v[None]
+        change = jnp.where(used & above_rounding(problem, point, new), (new.gradient - point.gradient)[unknowns], 0)
+        step, product = jax.tree.map(lambda end, begin: length * (end[0] - begin), ends, start)
+        gram = secant_update(state.gram, step, product, change)
         upkeep = state.upkeep.after_step(rebuilt, jnp.where(window.tries > 0, 1, 0.1), length)
         return stack_one(new), state._replace(gram=gram, upkeep=upkeep)
 
@@ -117,7 +113,7 @@ def _renew(problem: LinearObjective, point: Point, state: _State, window: Window
     total, lanes, quadratic = len(point.x), len(window.lams), problem.rows.loss.quadratic
     hardest = problem.at(jnp.min(window.lams)).penalty
     lacking = jnp.any(~state.chosen.member & (hardest.violation(point.x, point.gradient, problem.metric) > 0))
-    stale = ~(state.upkeep.debt < gram_cost(state.chosen.size, total))
+    stale = ~(state.upkeep.debt < gram_cost(problem, state.chosen.size))
     # The Gram matrix only shapes steps, so float32 will do until it gets in the way.
     coarse = (window.tries < 2) & (problem.tol >= 1e-5) if quadratic else window.tries < 12
     rebuild = lacking | (state.chosen.size == 0) | (stale & (not quadratic)) | (state.coarse & ~coarse)
@@ -135,7 +131,7 @@ def _renew(problem: LinearObjective, point: Point, state: _State, window: Window
         least = jnp.maximum(least, jnp.where(again & lacking, state.chosen.size * 5 // 4, 0))
         return working_set.choose(problem, point, jnp.where(again & state.chosen.member, 1, near), least)
 
-    if total <= len(state.gram) and (gram_cost(total, total) <= lanes or total <= 64):  # choosing would cost more
+    if total <= len(state.gram) and (gram_cost(problem, total) <= lanes or total <= 64):  # choosing would cost more
         chosen = working_set.everything(problem)
     else:
         chosen = lax.cond(rebuild, choose, lambda: state.chosen)

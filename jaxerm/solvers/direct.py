@@ -7,14 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxerm.core.arrays import epsilon, ratio
-from jaxerm.linalg.factor import Cholesky, significant, triangular_factor
+from jaxerm.core.arrays import epsilon
+from jaxerm.linalg.cholesky import Cholesky
+from jaxerm.linalg.conjugate import Solution, conjugate_gradient
 from jaxerm.linalg.gram import Curvature, full_gram
+from jaxerm.linalg.least_norm import PseudoInverse, triangular_factor
+from jaxerm.linalg.scalar import parts, repeat
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, Window, needs_linear_model
 from jaxerm.solvers.driver import over_window
+
+_FEW_COLUMNS = 64  # so few are factorised however few the rows
 
 
 class Direct(Solver):
@@ -44,17 +49,15 @@ class Direct(Solver):
         ridges = jax.vmap(lambda lam: problem.at(lam).penalty.diagonal_curvature(point.x)[:: problem.outputs])(
             window.lams
         )
-        solve = _by_columns if problem.design.width <= problem.design.rows else _by_rows
-        steps = solve(problem, point, ridges, careful=window.tries > 1)
+        if problem.design.width <= max(problem.design.rows, _FEW_COLUMNS):
+            steps = _by_columns(problem, point, ridges, careful=window.tries > 1)
+        else:
+            steps = _by_rows(problem, point, ridges)
         return over_window(problem.evaluate, (x[None] + steps).reshape(len(steps), -1)), None
 
 
-def _residuals(problem: LinearObjective, point: Point) -> Array:
-    return jnp.sqrt(problem.rows.weights) * (problem.rows.y - point.scores)
-
-
 def _by_columns(problem: LinearObjective, point: Point, ridges: Array, careful: Array) -> Array:
-    """The step to the minimiser for each diagonal of ridge strengths, for X no wider than it is tall."""
+    """The step to the minimiser for each diagonal of ridge strengths, from a factor of the columns."""
     design, weights, width = problem.design, problem.rows.weights, problem.design.width
     x, gradient = point.x.reshape(width, -1), point.gradient.reshape(width, -1)
     gram = full_gram(design, Curvature(weights))
@@ -64,22 +67,12 @@ def _by_columns(problem: LinearObjective, point: Point, ridges: Array, careful: 
         return -factor.solve(gradient + ridge[:, None] * x), factor.well_conditioned
 
     def by_qr() -> Array:
-        residuals, batches = _residuals(problem, point), design.batches(width, least=4 * width)
-
-        def batch(number: Array) -> Array:
-            rows, exists = design.batch(number, batches)
-            entries = jnp.sqrt(weights[rows]) * design.block(rows, jnp.arange(width)).T
-            return jnp.where(exists[:, None], jnp.concatenate([entries, residuals[rows]], axis=1), 0)
-
-        triangle = triangular_factor(batch, batches, width + problem.outputs, x.dtype)[:width]
+        roots = jnp.sqrt(weights)
+        triangle = triangular_factor(design, roots, roots * (problem.rows.y - point.scores))
 
         def by_svd(ridge: Array) -> Array:
-            units = jnp.sqrt(ratio(1.0, jnp.diagonal(gram) + ridge))
-            matrix = jnp.concatenate([triangle[:, :width], jnp.diag(jnp.sqrt(ridge))]) * units[None]
-            right = jnp.concatenate([triangle[:, width:], -jnp.sqrt(ridge)[:, None] * x])
-            left, values, across = jnp.linalg.svd(matrix, full_matrices=False)
-            gains = jnp.where(significant(values), ratio(1.0, values), 0)
-            return units[:, None] * (across.T @ (gains[:, None] * (left.T @ right)))
+            inverse = PseudoInverse.of(triangle[:, :width], ridge, problem.blur[:: problem.outputs])
+            return inverse.least_squares(jnp.concatenate([triangle[:, width:], -jnp.sqrt(ridge)[:, None] * x]))
 
         return lax.map(by_svd, ridges)
 
@@ -87,53 +80,45 @@ def _by_columns(problem: LinearObjective, point: Point, ridges: Array, careful: 
     return lax.cond(jnp.all(sound) & ~careful, lambda: steps, by_qr)
 
 
-def _by_rows(problem: LinearObjective, point: Point, ridges: Array, careful: Array) -> Array:
-    """`_by_columns` for wide X, from the SVD of its columns in units that make the ridge a multiple of the identity.
+def _by_rows(problem: LinearObjective, point: Point, ridges: Array) -> Array:
+    """`_by_columns` for wide X, by the Woodbury identity on one eigendecomposition of its rows' Gram matrix.
 
-    A column with no ridge is given a very slight one about its present value. Strengths that are not multiples of the
-    first are left to later steps.
+    That is stable only if no ridge is very weak. So weak ones are strengthened in it, and it preconditions conjugate
+    gradients, which need just a step or two if none was.
     """
-    design, eps = problem.design, epsilon(point.x)
-    x, norms = point.x.reshape(design.width, -1), problem.metric[:: problem.outputs]
-    ridge = ridges[0]
-    strengths = ratio(jnp.sum(ridges, axis=1), jnp.sum(ridge))
-    weakest = jnp.min(jnp.where(ridge > 0, ridge / norms, jnp.inf))
-    units = lax.rsqrt(jnp.where(ridge > 0, ridge, norms * jnp.where(jnp.isfinite(weakest), weakest * eps**0.5, 1)))
-    units = jnp.where(jnp.arange(design.width) < design.columns, units, 0)  # centring has already settled the intercept
-    root = jnp.sqrt(problem.rows.weights)
-    size = min(design.width, max(4 * design.rows, 2**18 // design.rows))
-    batches = -(-design.width // size)
+    design, eps, root = problem.design, epsilon(point.x), jnp.sqrt(problem.rows.weights)
+    x, norms = point.x.reshape(design.width, -1), design.all_norms
+    base = jnp.maximum(jnp.min(ridges, axis=0), max(eps**0.5, 30 * eps * design.width) * norms)
+    is_column = jnp.arange(design.width) < design.columns  # centring has parted the intercept from them
+    inverse = jnp.where(is_column, 1 / base, 0)
+    size = min(design.width, max(design.rows, 2**18 // design.rows))
 
-    def batch(number: Array) -> Array:
+    def add_columns(number: Array, gram: Array) -> Array:
         columns = number * size + jnp.arange(size)
-        scales = units.at[columns].get(mode="fill", fill_value=0)
-        return root.T * design.block(jnp.arange(design.rows), columns) * scales[:, None]
+        scales = jnp.sqrt(inverse).at[columns].get(mode="fill", fill_value=0)
+        block = root.T * design.block(jnp.arange(design.rows), columns) * scales[:, None]
+        return gram + block.T @ block
 
-    def by_eigenvalues() -> tuple[Array, Array]:
-        blank = jnp.zeros((design.rows,) * 2, x.dtype)
-        squares, basis = jnp.linalg.eigh(lax.fori_loop(0, batches, lambda i, gram: gram + batch(i).T @ batch(i), blank))
-        return jnp.maximum(squares, 0)[::-1], basis[:, ::-1]
+    gram = repeat(parts(design.width, size), add_columns, jnp.zeros((design.rows,) * 2, x.dtype))
+    squares, basis = jnp.linalg.eigh(gram, symmetrize_input=False)
 
-    def by_qr() -> tuple[Array, Array]:
-        _, values, across = jnp.linalg.svd(triangular_factor(batch, batches, design.rows, x.dtype))
-        return jnp.where(significant(values), values**2, 0), across.T
+    def solve(ridge: Array) -> Array:
+        strength = jnp.maximum(1, jnp.sum(ridge / norms) / jnp.sum(base / norms))
+        gains, diagonal = 1 / (jnp.maximum(squares, 0) + strength), (norms + ridge)[:, None]
 
-    largest = jnp.sum(norms * units**2)
-    squares, basis = lax.cond(~careful & (largest * eps**0.5 < jnp.min(strengths)), by_eigenvalues, by_qr)
-    residuals, gradient = _residuals(problem, point), point.gradient.reshape(x.shape)
+        def precondition(left: Array) -> Array:
+            rows = basis @ (gains[:, None] * (basis.T @ (root * design.times(inverse[:, None] * left))))
+            woodbury = inverse[:, None] * (left - design.transposed_times(root * rows)) / strength
+            return jnp.where(is_column[:, None], woodbury, left)
 
-    def solve(strength: Array, ridge: Array) -> Array:
-        # The first step solves for the coefficients. Later ones solve for a correction, and so shed its rounding.
-        known = jnp.where(
-            careful & (strength > 0),
-            -ratio(units[:, None] ** 2 * (gradient + ridge[:, None] * x), strength),
-            jnp.where(ridge[:, None] > 0, -x, 0),
-        )
-        left = jnp.where(careful & (strength > 0), 0, residuals) - root * design.times(known)
-        gains = jnp.where(squares > 0, ratio(1.0, squares + strength), 0)
-        step = known + units[:, None] ** 2 * design.transposed_times(
-            root * (basis @ (gains[:, None] * (basis.T @ left)))
-        )
-        return step.at[-1].set(-gradient[-1]) if design.intercept else step
+        def apply(step: Array) -> tuple[Array, None]:
+            return design.transposed_times(root**2 * design.times(step)) + (ridge + eps * norms)[:, None] * step, None
 
-    return over_window(solve, strengths, ridges)
+        right = -point.gradient.reshape(x.shape) - ridge[:, None] * x
+        enough = jnp.maximum(eps**1.5 * jnp.sum(right**2 / diagonal), eps * problem.tol * problem.scale / 100)
+        start = Solution(jnp.zeros_like(x), right, None)
+        return conjugate_gradient(
+            apply, start, precondition, lambda left: jnp.sum(left**2 / diagonal) > enough, limit=200
+        ).x
+
+    return over_window(solve, ridges)

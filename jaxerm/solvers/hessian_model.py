@@ -3,14 +3,17 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jaxerm.core.arrays import epsilon, ratio
+from jaxerm.core.arrays import epsilon
+from jaxerm.problem.linear import LinearObjective
+from jaxerm.problem.objective import Point
 
 
-def gram_cost(size: Any, total: int) -> Any:
-    """About how many gradients in all the unknowns cost as much as a Gram matrix in some of them."""
-    return size * (size / 50 + 10) / total
+def gram_cost(problem: LinearObjective, size: Any) -> Any:
+    """About how many gradients cost as much as a Gram matrix in this many unknowns. A small one is as good as free."""
+    total = len(problem.metric)
+    return size * (size / 50 + 10) / total * (problem.design.rows * total**2 > 10**6)
 
 
 class Upkeep(NamedTuple):
@@ -26,27 +29,23 @@ class Upkeep(NamedTuple):
     def after_step(self, refreshed: Array, charge: Array, length: Array) -> "Upkeep":
         """A step that had to be cut calls for a new Hessian, and for damping if its own was new."""
         cut = length < 1
-        damping = jnp.where(
-            cut & refreshed & (length < 0.1),
-            jnp.maximum(self.damping, 1e-8) / jnp.maximum(length, 1e-4),
-            self.damping / 10,
-        )
+        raised = jnp.maximum(self.damping, 1e-8) / jnp.maximum(length, 1e-4)
+        damping = jnp.where(refreshed & (length < 0.1), raised, self.damping / 10)
         debt = jnp.where(refreshed, 0, self.debt) + charge
         damping = jnp.where(damping < 1e-10, 0, jnp.minimum(damping, 1e6))
         return Upkeep(jnp.where(cut | (damping > 0), jnp.inf, debt), damping)
 
 
-def secant_terms(step: Array, product: Array, change: Array) -> tuple[Array, Array]:
-    """The u and v for which H + u u' - v v' is the BFGS update, given H @ step and the change of gradient."""
+def secant_update(hessian: Array, step: Array, product: Array, change: Array) -> Array:
+    """The BFGS update, given hessian @ step and the change of gradient. A change out of all proportion is ignored."""
     seen, expected = jnp.vdot(step, change), jnp.vdot(step, product)
     sound = (seen > 1e-2 * expected) & (seen < 1e2 * expected) & (expected > 0)
-    return (
-        jnp.where(sound, change * jnp.sqrt(ratio(1.0, jnp.abs(seen))), 0),
-        jnp.where(sound, product * jnp.sqrt(ratio(1.0, jnp.abs(expected))), 0),
-    )
+    gained = jnp.where(sound, change * lax.rsqrt(seen), 0)
+    lost = jnp.where(sound, product * lax.rsqrt(expected), 0)
+    return hessian + gained[:, None] * gained[None] - lost[:, None] * lost[None]
 
 
-def above_rounding(step: Array, x: Array, metric: Array, unit: Array) -> Array:
+def above_rounding(problem: LinearObjective, old: Point, new: Point) -> Array:
     """Whether a step is long enough for its change of gradient to say something of the curvature."""
-    root = jnp.sqrt(metric)
-    return jnp.max(jnp.abs(step) * root / (unit + jnp.abs(x) * root)) > 300 * epsilon(x)
+    root = jnp.sqrt(problem.metric)
+    return jnp.max(jnp.abs(new.x - old.x) * root / (problem.unit + jnp.abs(new.x) * root)) > 300 * epsilon(new.x)

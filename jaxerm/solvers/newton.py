@@ -7,23 +7,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxerm.core.arrays import epsilon, stack_one
-from jaxerm.linalg.factor import Cholesky
-from jaxerm.linalg.gram import Sketch
+from jaxerm.linalg.cholesky import Cholesky
+from jaxerm.linalg.gram import EXACT, Sketch
+from jaxerm.linalg.least_norm import PseudoInverse, triangular_factor
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, Window, needs_linear_model, needs_smoothness
-from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_terms
+from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_update
 from jaxerm.solvers.line_search import line_search
 
 _LARGEST = 10_000  # unknowns
 _ROWS_PER_UNKNOWN = 100  # in a sample, which then gives the Hessian to about a tenth
+_JITTER = 10  # roundings added to the scaled Hessian's diagonal
 
 
 class _State(NamedTuple):
     hessian: Array
     upkeep: Upkeep
     share: Array  # of the rows, for the next Hessian
+    careful: Array  # whether the Hessian has proved too ill-conditioned for its Cholesky factor
     bound: Array
 
 
@@ -31,7 +34,7 @@ class Newton(Solver):
     """Newton's method with a line search, for smooth objectives of up to a few thousand unknowns.
 
     With many rows the Hessian comes from a sample of them, for as long as that works. A costly one is kept for
-    several steps, and corrected by BFGS updates.
+    several steps, and corrected by BFGS updates. If it is too ill-conditioned to help, QR and the SVD take over.
     """
 
     max_steps = 500
@@ -46,34 +49,37 @@ class Newton(Solver):
     def init(self, problem: LinearObjective, point: Point) -> _State:
         size, dtype = len(point.x), point.x.dtype
         share = jnp.asarray(_sample_share(problem), dtype)
-        return _State(jnp.zeros((size, size), dtype), Upkeep.start(dtype), share, jnp.asarray(jnp.inf, dtype))
+        bound = jnp.asarray(jnp.inf, dtype)
+        return _State(jnp.zeros((size, size), dtype), Upkeep.start(dtype), share, jnp.array(False), bound)
 
     def step_window(
         self, problem: LinearObjective, point: Point, state: _State, window: Window
     ) -> tuple[Point, _State]:
         problem, size = problem.at(window.lams[0]), len(point.x)
-        due = state.upkeep.debt >= state.share * gram_cost(size, size)
+        due = state.upkeep.debt >= state.share * gram_cost(problem, size)
         hessian, factor, share = _factorise(problem, point, state, due)
         gradient = problem.total_gradient(point)
-        new, length = line_search(problem, point, point.x - factor.solve(gradient), flat=0.05)
+        ascent = factor.solve(gradient)
+        if problem.outputs == 1:
+            ascent = lax.cond(state.careful, lambda: _careful_ascent(problem, point, state), lambda: ascent)
+        new, length = line_search(problem, point, point.x - ascent, flat=0.05)
 
         step, new_gradient = new.x - point.x, problem.total_gradient(new)
-        change = jnp.where(above_rounding(step, new.x, problem.metric, problem.unit), new.gradient - point.gradient, 0)
-        u, v = secant_terms(step, hessian @ step, change)
-        hessian += jnp.outer(u, u) - jnp.outer(v, v)
+        change = jnp.where(above_rounding(problem, point, new), new.gradient - point.gradient, 0)
+        hessian = secant_update(hessian, step, hessian @ step, change)
         decrement = jnp.vdot(new_gradient, factor.solve(new_gradient))
-        contraction = decrement / jnp.vdot(gradient, factor.solve(gradient))
-        # A step that gains three digits has no use for a new Hessian.
-        upkeep = state.upkeep.after_step(
-            due, jnp.where(contraction < 1e-6, 0, jnp.where(contraction < 0.01, 0.2, 1)), length
-        )
-
-        # A sample's Hessian times its share is below the whole one, so this bounds the gap if the scores have settled.
+        contraction = decrement / jnp.vdot(gradient, ascent)
+        slow = due & (window.tries > 1) & ((length < 1) | (contraction > 0.25))
+        # Once the scores have settled, another Hessian would be much the same, and would lose the updates.
         settled = jnp.max(jnp.abs(new.scores - point.scores)) < 0.25
+        charge = jnp.where(settled & (contraction < 0.05) & (share < 1), 0, 1)
+        upkeep = state.upkeep.after_step(due, charge, length)
+
+        # A sample's Hessian times its share is below the whole one, which bounds the gap.
         trusted = settled & factor.well_conditioned & (length >= 1) & (contraction < 0.1) & (upkeep.damping == 0)
+        careful = state.careful | (slow & (factor.least_pivot < 1000 * _JITTER * epsilon(step)))
         bound = jnp.where(trusted, decrement / share, jnp.inf)
-        share = jnp.where(due & (window.tries > 1) & ((length < 1) | (contraction > 0.25)), 1, share)
-        return stack_one(new), _State(hessian, upkeep, share, bound)
+        return stack_one(new), _State(hessian, upkeep, jnp.where(slow, 1, share), careful, bound)
 
     def gap_bound(self, problem: LinearObjective, point: Point, state: _State) -> Array | None:
         return state.bound if _sample_share(problem) < 1 else None
@@ -84,6 +90,15 @@ def _sample_share(problem: LinearObjective) -> float:
     return share if share < 0.5 else 1.0
 
 
+class _Attempt(NamedTuple):
+    hessian: Array
+    factor: Cholesky
+    share: Array
+    jitter: Array
+    due: Array
+    again: Array
+
+
 def _factorise(problem: LinearObjective, point: Point, state: _State, due: Array) -> tuple[Array, Cholesky, Array]:
     """The Hessian, anew if that is due, its factor with the penalty's, and the share of rows that it took.
 
@@ -91,24 +106,23 @@ def _factorise(problem: LinearObjective, point: Point, state: _State, due: Array
     """
     ridge, eps = problem.penalty.diagonal_curvature(point.x), epsilon(point.x)
 
-    def attempt(carry: tuple[Array, Cholesky, Array, Array, Array, Array]) -> tuple:
-        hessian, _, share, jitter, due, _ = carry
-        hessian = lax.cond(
-            due, lambda: problem.hessian(point, state.upkeep.damping, Sketch(share, share < 1)), lambda: hessian
-        )
-        diagonal = ridge + problem.slight
-        factor = Cholesky.of(hessian + jnp.diag(diagonal) + problem.gauge(point.x), jitter)
-        missed = (share < 1) & ~(factor.least_pivot > 1e-4)
-        broken = ~(factor.least_pivot > eps) & (jitter < 1)
-        return (
-            hessian,
-            factor,
-            jnp.where(missed, 1, share),
-            jnp.where(missed, jitter, 10 * jitter),
-            missed,
-            missed | broken,
-        )
+    def attempt(last: _Attempt) -> _Attempt:
+        sketch = Sketch(last.share, coarse=last.share < 1) if _sample_share(problem) < 1 else EXACT
+        hessian = lax.cond(last.due, lambda: problem.hessian(point, state.upkeep.damping, sketch), lambda: last.hessian)
+        factor = Cholesky.of(hessian + jnp.diag(ridge + problem.slight) + problem.gauge(point.x), last.jitter)
+        missed = (last.share < 1) & ~(factor.least_pivot > 1e-4)
+        broken = ~(factor.least_pivot > eps) & (last.jitter < 1)
+        jitter = jnp.where(missed, last.jitter, 10 * last.jitter)
+        return _Attempt(hessian, factor, jnp.where(missed, 1, last.share), jitter, missed, missed | broken)
 
-    blank = Cholesky(state.hessian, ridge)
-    carry = (state.hessian, blank, state.share, jnp.asarray(4 * eps, ridge.dtype), due, jnp.array(True))
-    return lax.while_loop(lambda carry: carry[-1], attempt, carry)[:3]
+    jitter = jnp.asarray(_JITTER * eps, ridge.dtype)
+    first = _Attempt(state.hessian, Cholesky(state.hessian, ridge), state.share, jitter, due, jnp.array(True))
+    return lax.while_loop(lambda last: last.again, attempt, first)[:3]
+
+
+def _careful_ascent(problem: LinearObjective, point: Point, state: _State) -> Array:
+    """Minus Newton's step, of least norm, from a factor of X itself, which has half the Hessian's digits to lose."""
+    roots = jnp.sqrt(problem.curvature(point, state.upkeep.damping).diagonal)
+    triangle = triangular_factor(problem.design, roots, roots[:, :0])
+    inverse = PseudoInverse.of(triangle, problem.penalty.diagonal_curvature(point.x), problem.blur)
+    return inverse.normal_equations(problem.total_gradient(point))

@@ -1,13 +1,11 @@
-"""Matrix factorisations that do not depend on the units of the columns."""
+"""A Cholesky factorisation that does not depend on the units of the columns."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxerm.core.arrays import by_row, epsilon
-from jaxerm.linalg.scalar import repeat
 
 
 class Cholesky(NamedTuple):
@@ -40,17 +38,3 @@ class Cholesky(NamedTuple):
         for transpose in (False, True):
             x = lax.linalg.triangular_solve(self.lower, x, left_side=True, lower=True, transpose_a=transpose)
         return units * x.reshape(right.shape)
-
-
-def triangular_factor(batch: Callable[[Array], Array], batches: int, width: int, dtype: jnp.dtype) -> Array:
-    """The R of the QR factorisation of a tall matrix that is given a batch of rows at a time."""
-
-    def absorb(number: Array, triangle: Array) -> Array:
-        return jnp.linalg.qr(jnp.concatenate([triangle, batch(number)]), mode="r")
-
-    return repeat(batches, absorb, jnp.zeros((width, width), dtype))
-
-
-def significant(singular_values: Array) -> Array:
-    """Which singular values are more than rounding. The cutoff does not grow with the number of rows."""
-    return singular_values > epsilon(singular_values) ** 0.8 * singular_values[0]
