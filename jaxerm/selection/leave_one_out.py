@@ -16,7 +16,7 @@ from jax import Array, lax
 from jaxerm.core.arrays import epsilon, index, is_traced, namespace, ratio, stack_one
 from jaxerm.core.repeat import advance, run_each
 from jaxerm.data.precision import snapshot
-from jaxerm.linalg.factor import significant
+from jaxerm.linalg.least_norm import significant
 from jaxerm.models import Linear
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.holdout import row_scores

@@ -6,7 +6,6 @@ covariances pose the same problem, and one more row than there are columns is en
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,52 +28,36 @@ def stand_ins(risk: Risk, folds: Folds, allowed: bool) -> Callable[[int], Risk |
     rows, width = len(risk.X), risk.X.shape[1] + risk.outputs
     if rows < 4 * width or risk.X.size < _WORTHWHILE:
         return lambda fold: None
-    moments = Moments.of(risk, risk.precision().dtype)
+    counted = np.flatnonzero(row_weights(risk))
+    with np.errstate(all="ignore"):  # the solve reports what is not finite
+        centre = np.mean(_table(risk, counted[:: 1 + len(counted) // 256]), axis=0)
+        centre[0] = 0
+        # BLAS threads spin for a while after each product, and would slow the solves. So as many folds as the memory
+        # of X would hold are made before any solve starts.
+        own = {fold: _gram(risk, folds.ids == fold, centre) for fold in range(min(folds.total, rows // width))}
+        whole = _gram(risk, folds.ids >= len(own), centre) + sum(own.values())
 
+    @np.errstate(all="ignore")
     def make(fold: int) -> Risk | None:
-        return moments.without(np.flatnonzero(folds.ids == fold))
+        left = whole - (own.pop(fold) if fold in own else _gram(risk, folds.ids == fold, centre))
+        # The subtraction errs in proportion to the whole data's sums, so conditioning is judged in their units.
+        return _stand_in(risk, left, centre, units=np.sqrt(np.diagonal(whole)))
 
-    # BLAS threads spin for a while after each product, and would slow the solves. So as many as the memory of X would
-    # hold are made before any solve starts.
-    ready = {fold: make(fold) for fold in range(-1, min(folds.total, rows // width))}
+    ready = {fold: make(fold) for fold in [-1, *own]}
     return lambda fold: ready.pop(fold) if fold in ready else make(fold)
 
 
-class Moments(NamedTuple):
-    """The weighted Gram matrix of [1, X, y - offset], with the columns moved by `centre` and in float64."""
-
-    risk: Risk
-    dtype: np.dtype
-    centre: np.ndarray
-    gram: np.ndarray
-
-    @classmethod
-    def of(cls, risk: Risk, dtype: np.dtype) -> "Moments":
-        rows = np.flatnonzero(row_weights(risk))
-        with np.errstate(all="ignore"):  # the solve reports what is not finite
-            centre = np.mean(_table(risk, rows[:: 1 + len(rows) // 256]), axis=0)
-            centre[0] = 0
-            return cls(risk, dtype, centre, _gram(risk, rows, centre))
-
-    def without(self, rows: np.ndarray) -> Risk | None:
-        """A small risk with the objective of all rows but these, or None if rounding would tell the two apart."""
-        with np.errstate(all="ignore"):
-            gram = self.gram - _gram(self.risk, rows, self.centre)
-            # The subtraction errs in proportion to the whole data's sums, so conditioning is judged in their units.
-            units = np.sqrt(np.diagonal(self.gram))
-            if (factor := _sound_factor(gram / np.outer(units, units))) is None:
-                return None
-        factor = factor * units[None] / np.sqrt(gram[0, 0])  # its first row holds the means, and the rest are centred
-        mean, spread = factor[0, 1:] + self.centre[1:], factor[1:, 1:]
-        if np.any(abs(mean) * np.finfo(self.dtype).eps ** 0.25 > np.linalg.norm(spread, axis=0)):
-            return None  # adding the mean back would round the spread away
-        return self._risk_of((mean[None] + _balanced(spread)).astype(self.dtype))
-
-    def _risk_of(self, table: np.ndarray) -> Risk:
-        risk, columns = self.risk, self.risk.X.shape[1]
-        y = table[:, columns:].reshape(len(table), *risk.target.shape[1:])
-        offset = None if risk.offset is None else np.zeros_like(y)
-        return risk._with(X=table[:, :columns], target=y, weights=None, offset=offset)
+def _stand_in(risk: Risk, gram: np.ndarray, centre: np.ndarray, units: np.ndarray) -> Risk | None:
+    """The risk on a few rows with this Gram matrix's moments, or None if rounding would change the answer."""
+    if (factor := _sound_factor(gram / np.outer(units, units))) is None:
+        return None
+    factor = factor * units[None] / np.sqrt(gram[0, 0])  # its first row holds the means, and the rest are centred
+    mean, spread, dtype = factor[0, 1:] + centre[1:], factor[1:, 1:], risk.precision().dtype
+    if np.any(abs(mean) * np.finfo(dtype).eps ** 0.25 > np.linalg.norm(spread, axis=0)):
+        return None  # adding the mean back would round the spread away
+    X, y = np.split((mean[None] + _balanced(spread)).astype(dtype), [risk.X.shape[1]], axis=1)
+    y = y.reshape(len(y), *risk.target.shape[1:])
+    return risk._with(X=X, target=y, weights=None, offset=None if risk.offset is None else np.zeros_like(y))
 
 
 def on_own_rows(fit: Fit, risk: Risk) -> Fit:
@@ -87,11 +70,12 @@ def on_own_rows(fit: Fit, risk: Risk) -> Fit:
 
 def _table(risk: Risk, rows: np.ndarray) -> np.ndarray:
     y = risk.target[rows].astype(float) - (0 if risk.offset is None else risk.offset[rows])
-    return np.concatenate([np.ones((len(rows), 1)), risk.X[rows], y.reshape(len(rows), -1)], axis=1)
+    return np.concatenate([np.ones((len(rows), 1)), risk.X[rows], y.reshape(len(rows), risk.outputs)], axis=1)
 
 
-def _gram(risk: Risk, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    gram = np.zeros((len(centre),) * 2)
+def _gram(risk: Risk, chosen: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The weighted Gram matrix, in float64, of the chosen rows of [1, X, y - offset] - centre."""
+    rows, gram = np.flatnonzero(chosen), np.zeros((len(centre),) * 2)
     for start in range(0, len(rows), _STRIP):
         table = _table(risk, strip := rows[start : start + _STRIP])
         table -= centre[None]
