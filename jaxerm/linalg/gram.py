@@ -63,7 +63,11 @@ def _fill(
     design: Design, curvature: Curvature, unknowns: Array, size: Array, out: Array, share: Any, dtype: Any
 ) -> Array:
     tiles = parts(len(unknowns), _TILE)
-    side, outputs, batches = len(unknowns) // tiles, curvature.diagonal.shape[1], design.batches(len(unknowns), BATCH)
+    side, outputs, batches = (
+        len(unknowns) // tiles,
+        curvature.diagonal.shape[1],
+        design.batches(len(unknowns), least=1024),
+    )
     used = batches if isinstance(share, float) else jnp.clip(jnp.ceil(share * batches), 1, batches).astype(jnp.int32)
     columns, output = jnp.divmod(unknowns.reshape(tiles, side), outputs)
     # Scaled columns cannot overflow float32.
@@ -84,11 +88,18 @@ def _fill(
             panels = [write(panel, (i, 0, 0), new[None]) for panel, new in zip(panels, own, strict=True)]
 
             def add_tile(j: Array, gram: Array) -> Array:
-                first, *coupled = (
-                    jnp.einsum("ir,jr->ij", new, panel[j]) for new, panel in zip(own, panels, strict=True)
-                )
-                tile = first if outputs == 1 else jnp.where(output[i][:, None] == output[j][None], first, 0)
-                tile = (tile - sum(coupled)).astype(gram.dtype) * jnp.asarray(batches / used, gram.dtype)
+                def product(which: int) -> Array:
+                    return jnp.einsum("ir,jr->ij", own[which], panels[which][j])
+
+                if outputs == 1:
+                    tile = product(0)
+                else:  # unknowns of different outputs meet only through the coupling
+                    same = output[i][:, None] == output[j][None]
+                    tile = lax.cond(
+                        jnp.any(same), lambda: jnp.where(same, product(0), 0), lambda: jnp.zeros_like(same, dtype)
+                    )
+                    tile = tile if curvature.coupling is None else tile - product(1)
+                tile = tile.astype(gram.dtype) * jnp.asarray(batches / used, gram.dtype)
                 tile = tile if units is None else tile * units[i][:, None] * units[j][None]
                 if batches > 1:
                     tile += jnp.where(number > 0, read(gram, (i * side, j * side), (side, side)), 0)
@@ -103,8 +114,3 @@ def _fill(
     return repeat(
         size > 0, lambda _, out: repeat(used, add_batch, (out, [panel + (size < 0) for panel in blank]))[0], out
     )
-
-
-import os
-
-BATCH = int(os.environ.get("BATCH", 1024))

@@ -10,7 +10,7 @@ from jax.experimental import xla_metadata
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-CHUNK = 32  # a row is walked in slices of this length, so its storage is a multiple of it
+CHUNK = 64  # a row is walked in slices of this length, so its storage is a multiple of it
 
 
 def native(function: F) -> F:

@@ -70,9 +70,10 @@ class Penalty(Component):
     def strength_range(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
         """The strength at which the fit is null or nearly so, and one at which it is nearly unpenalised, or 0.
 
-        `pull` is minus the loss's gradient at the null fit, and `curvature` its Hessian's diagonal, both (p, k).
+        `pull` is minus the loss's gradient at the null fit, and `curvature` its Hessian's diagonal, in the coefficients'
+        shape. A penalty that leaves this out has no default grid.
         """
-        raise ValueError(f"{type(self).__name__} has no default grid. Pass lams.")
+        return jnp.zeros((), pull.dtype), jnp.zeros((), pull.dtype)
 
     def take(self, *position: Array) -> "Penalty":
         """The penalty on the vector `coef[position]`."""

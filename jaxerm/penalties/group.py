@@ -61,9 +61,7 @@ class GroupLasso(Penalty):
         return Face(*(bound.reshape(coef.shape) for bound in self._on_flat(coef).face(coef.ravel())))
 
     def strength_range(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
-        ids, total, _ = self.blocks
-        norms = safe_sqrt(jax.ops.segment_sum(jnp.sum(pull * pull, axis=1), ids, total))
-        return jnp.max(ratio(norms, 1.0 if self.weights is None else self.weights)), jnp.zeros((), pull.dtype)
+        return self._on_flat(pull).strength_range(pull.ravel(), curvature)
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         ids, total, _ = self.blocks
@@ -122,20 +120,27 @@ class _GroupNorms(Penalty):
         The reciprocal of that norm is concave and rising in r, so Newton's method climbs to the root from 0.
         """
 
-        def climb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            radius, _, count = state
+        def rise(radius: Array, coef: Array, cut: Array) -> tuple[Array, Array]:
             reach = self._spread(radius) + cut
             squares = ratio(coef, reach) ** 2
-            norm = jnp.sqrt(self._total(squares))
-            rise = jnp.maximum(norm - 1, 0) * ratio(norm**2, self._total(ratio(squares, reach)))
-            return radius + rise, jnp.any(norm > 1 + 8 * epsilon(coef)), count + 1
+            norm = safe_sqrt(self._total(squares))
+            return (norm - 1) * ratio(norm**2, self._total(ratio(squares, reach))), norm
 
-        start = (jnp.zeros(self.rates.shape, coef.dtype), jnp.array(True), jnp.array(0))
-        return lax.while_loop(lambda state: state[1] & (state[2] < 60), climb, start)[0]
+        def climb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            change, norm = rise(state[0], *lax.stop_gradient((coef, cut)))
+            return state[0] + jnp.maximum(change, 0), jnp.any(norm > 1 + epsilon(coef) ** 0.3), state[2] + 1
+
+        start = (jnp.zeros(self.weights.shape, coef.dtype), jnp.array(True), jnp.array(0))
+        radius = lax.while_loop(lambda state: state[1] & (state[2] < 60), climb, start)[0]
+        # The last step is taken outside the loop, where it gives the root its derivative.
+        return jnp.where(radius > 0, jnp.maximum(radius + rise(radius, coef, cut)[0], 0), 0)
 
     def face(self, coef: Array) -> Face:
         pinned = self._spread((self._norms(coef) == 0) & (self.rates > 0))
         return Face(*(jnp.where(pinned, 0.0, bound) for bound in Face.everywhere(coef)))
+
+    def strength_range(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
+        return jnp.max(ratio(self._norms(pull), self.weights)), jnp.zeros((), pull.dtype)
 
     @property
     def blocks(self) -> Blocks:

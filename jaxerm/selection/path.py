@@ -8,6 +8,7 @@ import numpy as np
 from jaxerm.core.arrays import index
 from jaxerm.core.component import Condition, Pytree, brief
 from jaxerm.data.checks import as_numbers, enforce, on_host
+from jaxerm.penalties import Penalty
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.risk import Risk
 from jaxerm.selection.grid import Grid
@@ -52,7 +53,7 @@ def path(
 
     >>> from jaxerm import penalties
     >>> risk = Risk([[-1.0], [1.0]], [0.0, 4.0], penalty=penalties.L1(1.0))
-    >>> path(risk, [3.0, 0.5]).fits.params.coef.tolist()
+    >>> path(risk, [3.0, 0.5]).fits.params.coef.round(6).tolist()
     [[0.0], [1.5]]
     """
     return Path(*solve_at(risk, checked_grid(risk, lams, count, ratio), solver, **options))
@@ -60,9 +61,16 @@ def path(
 
 def checked_grid(risk: Risk, lams: Any, count: int = 100, ratio: Any = None) -> Any:
     """`lams` as a vector, or the default `Grid`."""
-    if isinstance(risk, Risk) and (risk.penalty is None or risk.penalty.strength is None):
+    if not isinstance(risk, Risk):
+        raise ValueError(f"A grid needs an erm.Risk(X, y, ...) in memory, but got a {type(risk).__name__}.")
+    if risk.penalty is None or risk.penalty.strength is None:
         raise ValueError(f"A grid needs a penalty with a strength, such as L1(0.1), but penalty={risk.penalty!r}.")
     if lams is None:
+        if any(
+            type(term).strength_range is Penalty.strength_range and term.strength is not None
+            for term in risk.penalty.terms
+        ):
+            raise ValueError(f"penalty={risk.penalty!r} has no default grid. Pass lams.")
         enforce([Condition("count", count, isinstance(count, int) and count > 0, "a positive integer")])
         enforce([Condition("ratio", ratio, ratio is None or (ratio > 0) & (ratio <= 1), "above 0 and at most 1")])
         return Grid(ratio, count)

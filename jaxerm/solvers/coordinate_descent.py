@@ -1,7 +1,7 @@
 """Proximal Newton steps on a working set, each solved by coordinate descent."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,13 +21,16 @@ from jaxerm.solvers.line_search import line_search
 from jaxerm.solvers.quadratic import Iterate, Quadratic, minimise_quadratic
 from jaxerm.solvers.working_set import WorkingSet
 
+_WINDOW = 16  # strengths a step, when working sets change along the path
+_WHOLE = 128  # and when one Gram matrix serves them all
+
 
 class _Trend(NamedTuple):
     """Where the path went in the last step, which suggests where it goes next."""
 
+    lam: Array  # the least strength tried
+    farthest: Point  # the point there
     velocity: Array  # of x, as the strength changes
-    farthest: Point  # at the least strength tried
-    lam: Array  # that strength
 
 
 class _State(NamedTuple):
@@ -67,11 +70,11 @@ class CoordinateDescent(Solver):
     def lookahead(self, problem: LinearObjective, lanes: int) -> int:
         if not problem.rows.loss.quadratic:
             return 1
-        return min(lanes, 128 if working_set.capacity(problem) >= len(problem.metric) else AHEAD)
+        return min(lanes, _WHOLE if working_set.capacity(problem) >= len(problem.metric) else _WINDOW)
 
     def init(self, problem: LinearObjective, point: Point) -> _State:
         room, dtype = working_set.capacity(problem), point.x.dtype
-        trend = _Trend(jnp.zeros_like(point.x), point._replace(scores=None), jnp.full((), jnp.inf, dtype))
+        trend = _Trend(jnp.full((), jnp.inf, dtype), point._replace(scores=None), jnp.zeros_like(point.x))
         return _State(
             working_set.empty(problem), jnp.zeros((room, room), dtype), Upkeep.start(dtype), jnp.array(False), trend
         )
@@ -79,33 +82,66 @@ class CoordinateDescent(Solver):
     def step_window(
         self, problem: LinearObjective, point: Point, state: _State, window: Window
     ) -> tuple[Point, _State]:
-        problem = problem.at(window.lams[0])
+        lams = _eased(problem, point, state, window.lams)
+        eased, window = lams[0] > window.lams[0], window._replace(lams=lams)
+        problem = problem.at(lams[0])
         state, rebuilt = _renew(problem, point, state, window)
-        unknowns, size, _ = state.chosen
-        used = jnp.arange(len(unknowns)) < size
-        start = Iterate(*(jnp.where(used, vector[unknowns], 0) for vector in (point.x, point.gradient)))
-        metric = problem.metric[unknowns]
-        diagonal = jnp.where(used, jnp.maximum(jnp.diagonal(state.gram), epsilon(metric) * metric), 1)
-        order = None
-        if window.key is not None:
-            order = jnp.argsort(jnp.where(used, jax.random.uniform(window.key, used.shape), 2)).astype(jnp.int32)
-        model = Quadratic(state.gram, diagonal, size, problem.penalty.take(unknowns, used), order)
+        chosen, trend = state.chosen, state.trend
+        model = _model(problem, state, window.key)
+        start, velocity = Iterate(chosen.gather(point.x), chosen.gather(point.gradient)), chosen.gather(trend.velocity)
+        if not problem.rows.loss.quadratic:
+            return _newton_step(problem, point, state, window, model, start, rebuilt)
 
-        ends = _follow(problem, model, start, unknowns, window)
-        places = jnp.where(used, unknowns, len(point.x))
-        targets = jnp.broadcast_to(point.x, (len(ends.x), len(point.x))).at[:, places].set(ends.x, mode="drop")
-        if problem.rows.loss.quadratic:
-            points = _evaluate_all(problem, point, targets, ends.x - start.x[None], state.chosen)
-            return points, state._replace(
-                trend=state.trend._replace(farthest=index(points, -1)._replace(scores=None), lam=window.lams[-1])
-            )
+        rough = eased | (rebuilt & (chosen.size < len(point.x)) & (len(lams) == 1))  # the set will change again
+        ends, velocities = _follow(problem, chosen, model, start, velocity, window, rough)
+        points = _evaluate_all(problem, point, chosen, ends.x, start.x)
+        farthest = index(points, -1)._replace(scores=None)
+        velocity = chosen.scatter(velocities[-1], jnp.zeros_like(point.x))
+        return points, state._replace(trend=trend._replace(lam=window.lams[-1], farthest=farthest, velocity=velocity))
 
-        new, length = line_search(problem, point, targets[0])
-        change = jnp.where(used & above_rounding(problem, point, new), (new.gradient - point.gradient)[unknowns], 0)
-        step, product = jax.tree.map(lambda end, begin: length * (end[0] - begin), ends, start)
-        gram = secant_update(state.gram, step, product, change)
-        upkeep = state.upkeep.after_step(rebuilt, jnp.where(window.tries > 0, 1, 0.1), length)
-        return stack_one(new), state._replace(gram=gram, upkeep=upkeep)
+
+def _model(problem: LinearObjective, state: _State, key: Array | None) -> Quadratic:
+    unknowns, used = state.chosen.unknowns, state.chosen.used
+    order = (
+        None if key is None else jnp.argsort(jnp.where(used, jax.random.uniform(key, used.shape), 2)).astype(jnp.int32)
+    )
+    return Quadratic.of(
+        state.gram, problem.slight[unknowns], state.chosen.size, problem.penalty.take(unknowns, used), order
+    )
+
+
+def _newton_step(
+    problem: LinearObjective,
+    point: Point,
+    state: _State,
+    window: Window,
+    model: Quadratic,
+    start: Iterate,
+    rebuilt: Array,
+) -> tuple[Point, _State]:
+    """Minimise the model, search along the way there, and learn from the gradient that is found."""
+    chosen = state.chosen
+    end = index(_follow(problem, chosen, model, start, jnp.zeros_like(start.x), window, rough=jnp.array(True))[0], 0)
+    new, length = line_search(problem, point, chosen.scatter(end.x, point.x))
+    change = jnp.where(above_rounding(problem, point, new), chosen.gather(new.gradient - point.gradient), 0)
+    return stack_one(new), state._replace(
+        gram=secant_update(state.gram, length * (end.x - start.x), length * (end.gradient - start.gradient), change),
+        upkeep=state.upkeep.after_step(rebuilt, jnp.where(window.tries > 0, 1, 0.1), length),
+        trend=state.trend._replace(lam=window.lams[0]),
+    )
+
+
+def _eased(problem: LinearObjective, point: Point, state: _State, lams: Array) -> Array:
+    """The strengths, but none far below what the point is optimal for.
+
+    With more unknowns than rows, a leap to a weak penalty lets in many that must then leave one by one.
+    """
+    penalty = problem.penalty.penalty
+    if penalty.strength is None or penalty.smooth or problem.design.width <= problem.design.rows:
+        return lams
+    pull = jnp.where(problem.penalty.penalised, -point.gradient, 0)
+    level = jnp.minimum(penalty.strength_range(pull, jnp.zeros_like(pull))[0], state.trend.lam)
+    return lams + jnp.maximum(0.3 * level - lams[0], 0)
 
 
 def _renew(problem: LinearObjective, point: Point, state: _State, window: Window) -> tuple[_State, Array]:
@@ -140,19 +176,31 @@ def _renew(problem: LinearObjective, point: Point, state: _State, window: Window
     return state._replace(chosen=chosen, gram=gram, coarse=jnp.where(rebuild, coarse, state.coarse)), rebuild
 
 
-def _evaluate_all(problem: LinearObjective, point: Point, targets: Array, moves: Array, chosen: WorkingSet) -> Point:
-    """The points at `targets`, which differ from `point` by `moves` on the working set."""
-    if problem.outputs > 1 or 4 * len(chosen.unknowns) > len(point.x) or len(targets) == 1:
+def _evaluate_all(problem: LinearObjective, point: Point, chosen: WorkingSet, ends: Array, start: Array) -> Point:
+    """The points that are `point` but for their values on the working set."""
+    targets = over_window(lambda end: chosen.scatter(end, point.x), ends)
+    if problem.outputs > 1 or 2 * len(start) > len(point.x) or len(ends) == 1:
         return over_window(problem.evaluate, targets)
-    scores = point.scores[None] + problem.design.times_some(moves, chosen.unknowns, chosen.size)[:, :, None]
-    return over_window(problem.point, targets, scores)
+    moves = problem.design.times_some(ends - start[None], chosen.unknowns, chosen.size)
+    return over_window(problem.point, targets, point.scores[None] + moves[:, :, None])
 
 
-def _follow(problem: LinearObjective, model: Quadratic, start: Iterate, unknowns: Array, window: Window) -> Iterate:
-    """The model's minimiser at each strength, each started from a straight line through the last two."""
-    unit, root = problem.unit[unknowns], jnp.sqrt(problem.metric[unknowns])
+def _follow(
+    problem: LinearObjective,
+    chosen: WorkingSet,
+    model: Quadratic,
+    start: Iterate,
+    velocity: Array,
+    window: Window,
+    rough: Array,
+) -> tuple[Iterate, Array]:
+    """The model's minimiser at each strength, each started from a straight line through the last two, and its slope.
 
-    def solve(carry: tuple[Iterate, Array, Array], lam: Array) -> tuple[tuple[Iterate, Array, Array], Iterate]:
+    A `rough` model is not worth solving to more than two further digits.
+    """
+    unit, root = problem.unit[chosen.unknowns], jnp.sqrt(problem.metric[chosen.unknowns])
+
+    def solve(carry: tuple[Iterate, Array, Array], lam: Array) -> tuple[Any, tuple[Iterate, Array]]:
         at, velocity, last_lam = carry
         penalty = model.penalty.with_strength(lam)
         guess = at.x
@@ -162,14 +210,12 @@ def _follow(problem: LinearObjective, model: Quadratic, start: Iterate, unknowns
         allowed = problem.tol * jnp.minimum(unit, problem.scale / jnp.sum(jnp.abs(guess) * root))
         allowed *= jnp.maximum(0.3 ** (window.tries + 1).astype(unit.dtype), 1e-6)
         at_lam = model._replace(penalty=penalty)
-        if not problem.rows.loss.quadratic:  # the model is not worth solving much better than it is true
-            allowed = jnp.maximum(allowed, 0.01 * unit * jnp.max(at_lam.violation(at) / unit))
+        allowed = jnp.maximum(allowed, jnp.where(rough, 0.01 * unit * jnp.max(at_lam.violation(at) / unit), 0))
+        if len(window.lams) > 1:  # once the set is nearly full it will prove too small, so spend no more on it
+            full = (8 * jnp.sum(penalty.face(at.x).moving & model.used) > 7 * model.size) & (lam < window.lams[0])
+            allowed = jnp.where(full & (model.size < min(len(unit), len(problem.unit))), jnp.inf, allowed)
         end = minimise_quadratic(at_lam, at, guess, jnp.maximum(allowed, epsilon(unit) * unit / 100))
-        return (end, ratio(end.x - at.x, lam - last_lam), lam), end
+        velocity = jnp.where(lam == last_lam, velocity, ratio(end.x - at.x, lam - last_lam))
+        return (end, velocity, lam), (end, velocity)
 
-    return lax.scan(solve, (start, jnp.zeros_like(start.x), window.lams[0]), window.lams)[1]
-
-
-import os
-
-AHEAD = int(os.environ.get("AHEAD", 16))
+    return lax.scan(solve, (start, velocity, window.lams[0]), window.lams)[1]

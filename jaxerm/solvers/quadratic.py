@@ -25,13 +25,29 @@ class Quadratic(NamedTuple):
     size: Array
     penalty: FlatPenalty
     order: Array | None  # in which to visit the entries
+    steps: Array  # for each entry, a gradient step that cannot overshoot within its block
+
+    @classmethod
+    def of(cls, gram: Array, least: Array, size: Array, penalty: FlatPenalty, order: Array | None) -> "Quadratic":
+        """`least` is a floor for the diagonal. The entries of a block must be adjacent."""
+        places = jnp.arange(len(gram), dtype=jnp.int32)
+        diagonal = jnp.where(places < size, jnp.maximum(jnp.diagonal(gram), least), 1)
+        if (blocks := penalty.blocks) is None:
+            return cls(gram, diagonal, size, penalty, order, 1 / diagonal)
+        near = places[:, None] + jnp.arange(1 - blocks.largest, blocks.largest)[None]
+        inside = jnp.clip(near, 0, size - 1)
+        together = (near == inside) & (blocks.ids[inside] == blocks.ids[:, None])
+        correlations = jnp.abs(gram[places[:, None], inside]) * lax.rsqrt(diagonal[:, None] * diagonal[inside])
+        gershgorin = jnp.maximum(jnp.sum(jnp.where(together, correlations, 0), axis=1), 1)
+        return cls(gram, diagonal, size, penalty, order, 1 / (diagonal * gershgorin))
 
     @property
     def used(self) -> Array:
         return jnp.arange(len(self.diagonal), dtype=jnp.int32) < self.size
 
     def times(self, direction: Array) -> Array:
-        return jnp.where(self.used, sparse_product(direction, self.gram, self.size), 0)
+        product = sparse_product if self.penalty.blocks is None else native(sparse_product)  # else all is native
+        return jnp.where(self.used, product(direction, self.gram, self.size), 0)
 
     def violation(self, at: Iterate) -> Array:
         return jnp.where(self.used, self.penalty.violation(at.x, at.gradient, self.diagonal), 0)
@@ -44,7 +60,7 @@ def minimise_quadratic(model: Quadratic, at: Iterate, guess: Array, allowed: Arr
 
 def _minimise(model: Quadratic, at: Iterate, guess: Array, allowed: Array) -> Iterate:
     def round_(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
-        at = _sweep(model, carry[0]) if model.penalty.blocks is None else _sweep_blocks(model, carry[0])
+        at = _sweep(model, carry[0]) if model.penalty.blocks is None else native(_sweep_blocks)(model, carry[0])
         rounding = 2 * epsilon(at.x) * jnp.max(jnp.abs(at.x) * jnp.sqrt(model.diagonal))
         at, worst = _slide(model, at, allowed + rounding)
         return at, worst, carry[2] + 1
@@ -58,52 +74,49 @@ def _entry(vector: Array, position: Array) -> Array:
     return read(vector, (position,), (1,))
 
 
+def _moved(model: Quadratic, gradient: Array, j: Array, x: Array, old: Array) -> Array:
+    """The gradient once entry j has changed. Reading the change back from x keeps XLA from copying either."""
+    change = (_entry(x, j) - _entry(old, j))[0]
+    return add_rows(gradient, model.gram, [j], [change], jnp.where(change == 0, 0, model.size))
+
+
 def _sweep(model: Quadratic, start: Iterate) -> Iterate:
     """Minimise exactly over each entry in turn."""
 
     def update(visit: Array, at: Iterate) -> Iterate:
         j = visit if model.order is None else _entry(model.order, visit)[0]
-        old, step = _entry(start.x, j), 1 / _entry(model.diagonal, j)  # reading at.x would make XLA copy it
-        new = model.penalty.take(j[None], True).prox(old - step * _entry(at.gradient, j), step)
-        change = (new - old)[0]
-        gradient = add_rows(at.gradient, model.gram, [j], [change], jnp.where(change == 0, 0, model.size))
-        return Iterate(write(at.x, (j,), new), gradient)
+        old, step = _entry(start.x, j), _entry(model.steps, j)
+        x = write(at.x, (j,), model.penalty.take(j[None], True).prox(old - step * _entry(at.gradient, j), step))
+        return Iterate(x, _moved(model, at.gradient, j, x, start.x))
 
     x, gradient = repeat(model.size, update, start)
     return Iterate(x, jnp.where(model.used, gradient, 0))
 
 
 def _sweep_blocks(model: Quadratic, start: Iterate) -> Iterate:
-    """Take a proximal gradient step on each block in turn. A block's entries are adjacent."""
+    """Take a proximal gradient step on each block in turn."""
     blocks, room = model.penalty.blocks, len(start.x)
     assert blocks is not None
-    ids = jnp.where(model.used, blocks.ids, -1)
+    ids, span = jnp.where(model.used, blocks.ids, -1), min(blocks.largest, room)
     leads = ids != jnp.append(-1, ids[:-1])
-    span = jnp.arange(min(blocks.largest, room), dtype=jnp.int32)
 
-    def update(visit: Array, at: Iterate) -> Iterate:
-        j = visit if model.order is None else model.order[visit]
-        places = jnp.minimum(j + span, room - 1)
-        inside = (ids[places] == ids[j]) & (j + span < room)
-        root = jnp.sqrt(model.diagonal[places])
-        correlations = model.gram[places[:, None], places[None]] / (root[:, None] * root[None])
-        # Gershgorin's bound on the block's Hessian, so that the step cannot overshoot.
-        step = 1 / (root**2 * jnp.maximum(jnp.sum(jnp.where(inside[None], jnp.abs(correlations), 0), axis=1), 1))
-        old = at.x[places]
-        new = model.penalty.take_block(places, inside).prox(old - step * at.gradient[places], step)
-        change = jnp.where(inside, new - old, 0)
-
-        def add(i: Array, gradient: Array) -> Array:
-            return add_rows(gradient, model.gram, [places[i]], [change[i]], jnp.where(change[i] == 0, 0, model.size))
-
-        return Iterate(
-            at.x.at[jnp.where(inside, places, room)].set(new, mode="drop"), repeat(len(span), add, at.gradient)
+    def update(j: Array, at: Iterate) -> Iterate:
+        first = jnp.minimum(j, room - span)
+        own_ids, old, gradient, step, kept = (
+            read(vector, (first,), (span,)) for vector in (ids, start.x, at.gradient, model.steps, at.x)
         )
+        inside = own_ids == _entry(ids, j)
+        places = jnp.where(inside, first + jnp.arange(span, dtype=jnp.int32), j)
+        new = model.penalty.take_block(places, inside).prox(old - step * gradient, step)
+        x = write(at.x, (first,), jnp.where(inside, new, kept))
+        count = jnp.sum(inside, dtype=jnp.int32)
+        return Iterate(x, repeat(count, lambda i, gradient: _moved(model, gradient, j + i, x, start.x), at.gradient))
 
-    def visit_lead(visit: Array, at: Iterate) -> Iterate:
-        return repeat(leads[visit if model.order is None else model.order[visit]], lambda _, at: update(visit, at), at)
+    def visit_block(visit: Array, at: Iterate) -> Iterate:
+        j = visit if model.order is None else _entry(model.order, visit)[0]
+        return repeat(_entry(leads, j)[0], lambda _, at: update(j, at), at)
 
-    x, gradient = repeat(model.size, visit_lead, start)
+    x, gradient = repeat(model.size, visit_block, start)
     return Iterate(x, jnp.where(model.used, gradient, 0))
 
 
@@ -128,10 +141,21 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
     inverse = 1 / (model.diagonal + penalty.diagonal_curvature(start.x))
     inverse_root, inverse_allowed = jnp.sqrt(inverse), 1 / allowed
 
+    moving = face.moving & model.used
+    descent = jnp.where(moving, -start.gradient - penalty.gradient(start.x), 0)
+    curved = penalty.blocks is not None  # then the penalty's quadratic model is rough, and its prox is costly
+
+    def on_face(descent: Array) -> Array:
+        return jnp.max(jnp.abs(descent) * inverse_root * inverse_allowed)
+
+    enough = on_face(descent) / 10
+
     def judged(at: Iterate, moving: Array, descent: Array, direction: Array, energy: Array, count: Array) -> _Slide:
-        on = jnp.max(jnp.abs(descent) * inverse_root * inverse_allowed)
-        off = jnp.max(jnp.where(moving, 0, model.violation(at) * inverse_allowed))
-        proceed = (on > jnp.maximum(1, OFF * off)) & (count < 20 + 2 * model.size)
+        on, off = (
+            on_face(descent),
+            enough if curved else jnp.max(jnp.where(moving, 0, model.violation(at) * inverse_allowed)),
+        )
+        proceed = (on > jnp.maximum(1, 0.3 * off)) & (count < 20 + 2 * model.size)
         return _Slide(at, moving, descent, direction, energy, count, jnp.maximum(on, off), proceed)
 
     def advance(slide: _Slide) -> _Slide:
@@ -150,11 +174,9 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
         descent = jnp.where(moving, descent - length * whole, 0)
         return judged(at, moving, descent, direction, jnp.where(jnp.any(stopped), 0, energy), slide.count + 1)
 
-    moving = face.moving & model.used
-    descent = jnp.where(moving, -start.gradient - penalty.gradient(start.x), 0)
     first = judged(start, moving, descent, jnp.zeros_like(descent), jnp.zeros((), descent.dtype), jnp.int32(0))
     slide = lax.while_loop(lambda slide: slide.proceed, advance, first)
-    if penalty.blocks is None:
+    if not curved:
         return slide.at, slide.worst
     at = _backtrack(penalty, start, slide.at)
     return at, jnp.max(model.violation(at) * inverse_allowed)
@@ -170,8 +192,3 @@ def _backtrack(penalty: FlatPenalty, start: Iterate, end: Iterate) -> Iterate:
 
     t = lax.while_loop(too_long, lambda t: jnp.where(t > 1e-6, t / 2, 0), jnp.ones((), move.dtype))
     return Iterate(jnp.where(t == 1, end.x, start.x + t * move), start.gradient + t * turn)
-
-
-import os
-
-OFF = float(os.environ.get("OFF", 0.3))

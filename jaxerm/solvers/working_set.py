@@ -20,6 +20,18 @@ class WorkingSet(NamedTuple):
     size: Array
     member: Array  # for each unknown of the problem
 
+    @property
+    def used(self) -> Array:
+        return jnp.arange(len(self.unknowns)) < self.size
+
+    def gather(self, vector: Array) -> Array:
+        """The set's entries of a vector over all unknowns, then zeros."""
+        return jnp.where(self.used, vector[self.unknowns], 0)
+
+    def scatter(self, entries: Array, vector: Array) -> Array:
+        """The vector with the set's entries replaced."""
+        return vector.at[jnp.where(self.used, self.unknowns, len(vector))].set(entries, mode="drop")
+
 
 def capacity(problem: LinearObjective) -> int:
     """The most unknowns that a working set holds. Its Gram matrix is then about the size of X, or less."""
@@ -36,9 +48,19 @@ def empty(problem: LinearObjective) -> WorkingSet:
     return WorkingSet(jnp.zeros(capacity(problem), jnp.int32), jnp.int32(0), jnp.zeros(len(problem.metric), bool))
 
 
+def _place(problem: LinearObjective, unknowns: Array) -> Array:
+    """Sorting by this keeps a block's entries together, or else a target's, whose Gram matrix is then block diagonal."""
+    if (blocks := problem.penalty.blocks) is not None:
+        return blocks.ids[unknowns]
+    column, output = jnp.divmod(unknowns, problem.outputs)
+    return output * problem.design.width + column
+
+
 def everything(problem: LinearObjective) -> WorkingSet:
-    total, blocks = len(problem.metric), problem.penalty.blocks
-    unknowns = jnp.arange(total) if blocks is None else jnp.argsort(blocks.ids)
+    total = len(problem.metric)
+    unknowns = jnp.arange(total)
+    if problem.outputs > 1 or problem.penalty.blocks is not None:
+        unknowns = jnp.argsort(_place(problem, unknowns))
     return WorkingSet(
         jnp.pad(unknowns.astype(jnp.int32), (0, capacity(problem) - total)), jnp.int32(total), jnp.ones(total, bool)
     )
@@ -64,20 +86,14 @@ def choose(problem: LinearObjective, point: Point, near: Array, least: int) -> W
     if (blocks := penalty.blocks) is not None:
         priority = jax.ops.segment_max(priority, blocks.ids, blocks.total)[blocks.ids]
     spare = 1 if blocks is None else blocks.largest
-    limit = jnp.maximum(count + jnp.maximum(count * GROW // 4, 2 * spare), least)
+    limit = jnp.maximum(count + jnp.maximum(count, 2 * spare), least)
     size = jnp.minimum(jnp.minimum(jnp.sum(priority > -1, dtype=jnp.int32), limit), room)
     size = jnp.where((total <= room) & (4 * size > 3 * total), total, size)
 
     _, ranked = lax.top_k(priority, min(room, total))
     member = jnp.zeros(total, bool).at[ranked].set(jnp.arange(len(ranked)) < size, unique_indices=True)
-    place = ranked
+    place = _place(problem, ranked)
     if blocks is not None:  # only whole blocks
         member = jax.ops.segment_min(member.astype(jnp.int32), blocks.ids, blocks.total)[blocks.ids] > 0
-        place = blocks.ids[ranked]
     _, unknowns = lax.sort((jnp.where(member[ranked], place, total + 1), ranked), num_keys=1)
     return WorkingSet(jnp.pad(unknowns, (0, room - len(unknowns))), jnp.sum(member, dtype=jnp.int32), member)
-
-
-import os
-
-GROW = int(os.environ.get("GROW", 4))
