@@ -38,6 +38,8 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
 	touch $@
 
+# PyTorch is a peer too, but its default build is several GB: install the CPU build by hand. From another Python,
+# `python -m benchmarks --peers mlp` saves its times for this one.
 # Not every Python has wheels of these two (3.12 does). The benchmarks name any peer that is missing.
 $(VENV)/has-peers: $(VENV)/has-bench
 	-$(INSTALL) --no-deps --only-binary :all: python-glmnet

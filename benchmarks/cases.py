@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from benchmarks import ours, peers
+from benchmarks import ours, peers, training
 from benchmarks.contestant import Contestant
 from benchmarks.data import Data, fit, path
 from benchmarks.task import Task
@@ -95,6 +95,31 @@ CASES = {
         "Held-out gradient in 1000 penalty weights, 2000 x 1000",
         lambda data: fit(data.simulate(4000, 1000), share=0.02, hold_out=True),
         ours.GRADIENT, [ours.FIT], "0.5x", reference=peers.SKLEARN_FIT,
+    ),
+    "sgd": Case(
+        "Linear SGD, 100000 x 100",
+        lambda data: fit(data.simulate(100_000, 100), l1_ratio=0),
+        training.SGD, training.SKLEARN_SGD, "3x", reference=peers.SKLEARN_CHOLESKY,
+    ),
+    "mlp": Case(
+        "MLP 20-32-32-1, 1000 steps",
+        training.small_network,
+        training.NETWORK, [training.SKLEARN, training.TORCH], "10x", reference=training.ORACLE,
+    ),
+    "fashion-1": Case(
+        "MLP 784-256-128-10, one Fashion-MNIST epoch",
+        lambda data: training.fashion(epochs=1, goal=0.8),
+        training.NETWORK, [training.TORCH, training.SKLEARN], "1.1x", reference=training.ORACLE,
+    ),
+    "fashion-5": Case(
+        "MLP 784-256-128-10, five Fashion-MNIST epochs",
+        lambda data: training.fashion(epochs=5, goal=0.85),
+        training.NETWORK, [training.TORCH], reference=training.ORACLE,
+    ),
+    "fashion-88": Case(
+        "MLP 784-256-128-10, to 88% on Fashion-MNIST",
+        lambda data: training.fashion(epochs=None, goal=0.88),
+        training.NETWORK, [training.TORCH], reference=training.ORACLE,
     ),
     "tiny": Case(
         "One lasso fit, 100 x 5",

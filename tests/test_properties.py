@@ -1,6 +1,7 @@
 """What holds for every model, loss and penalty. A new one joins with one line in CASES.
 
 A case compiles two solves: a direct call, and a vmap of its derivative. Every test feeds those the same shapes.
+A network's penalty applies in standard units and it has no gap, so only some of the properties are a network's.
 """
 
 import functools
@@ -17,8 +18,9 @@ from scipy.special import expit
 
 import jaxerm as erm
 from jaxerm import families, losses
-from jaxerm.models import Linear
+from jaxerm.models import MLP, Linear
 from jaxerm.penalties import L1, L2, Box, ElasticNet, GroupLasso, NonNegative
+from jaxerm.solvers import SGD
 
 
 class Case(NamedTuple):
@@ -26,6 +28,7 @@ class Case(NamedTuple):
     y: np.ndarray
     penalty: Callable[[float], Any]  # the same penalty, for X times this unit
     model: Any = Linear()
+    solver: Any = None
 
 
 GROUPS, SOME_FREE = [0, 0, 1, 1, 2], np.array([1.0, 0.0, 2.0, 1.0, 0.5])
@@ -48,28 +51,61 @@ CASES = {
     "tweedie": Case(families.Tweedie(1.5), counts, lambda _: None),
     "natural": Case(families.NaturalExponential(jnp.exp), counts, lambda unit: L2(0.1 * unit**2)),
 }
+# With all rows in each batch training is not random, so these properties hold exactly.
+TRAINED = {
+    "perceptron": Case(losses.Perceptron(), LABELS, lambda _: L2(0.1), STANDARD, SGD(epochs=5, batch_size=100)),
+    "mlp": Case(losses.Squared(), y, lambda _: L2(0.1), MLP((4,), jnp.tanh), SGD(epochs=5, batch_size=100)),
+}
+ALL = CASES | TRAINED
 
 WEIGHTS = np.tile([0.0, 1.0, 2.0, 1.0], 25)  # they sum to the number of rows, so repeating rows keeps the shape
 TIGHT = 1e-12
 FACTORS = np.array([1.0, 3.0, 0.4])
 
 
-@pytest.fixture(params=CASES, scope="module")
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compilation():
+    """The data are tiny, so nearly all of this file's time is compilation, and half of that is optimising."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(params=ALL, scope="module")
 def name(request):
     return request.param
 
 
+@pytest.fixture
+def solved(name):
+    """The name of a case that is solved to its optimum."""
+    if name in TRAINED:
+        pytest.skip("training claims no optimum")
+    return name
+
+
 def inputs(name, **changes):
     """The arguments of a case's risk."""
-    case = CASES[name]
+    case = ALL[name]
     shape = erm.Risk(Z, case.y, loss=case.loss).score_shape
     offset = 0.1 * np.random.default_rng(1).normal(size=shape)
     given = {"X": Z, "y": case.y, "weights": WEIGHTS, "offset": offset}
-    return given | {"model": case.model, "loss": case.loss, "penalty": case.penalty(1.0)} | changes
+    return (
+        given | {"model": case.model, "loss": case.loss, "penalty": case.penalty(1.0), "solver": case.solver} | changes
+    )
+
+
+def risk_of(arguments):
+    return erm.Risk(**{key: value for key, value in arguments.items() if key != "solver"})
 
 
 def fitted(arguments, tol=TIGHT, **options):
-    return erm.minimize(erm.Risk(**arguments), tol=tol, **options)
+    return erm.minimize(risk_of(arguments), arguments["solver"], tol=tol, **options)
+
+
+def slopes(fit):
+    """What multiplies X: the coefficients, or a network's first weights."""
+    return fit.model.layers(fit.params)[0][0]
 
 
 def assert_same(found, expected, atol=1e-9):
@@ -80,7 +116,7 @@ def test_the_cases_cover_every_loss_and_penalty():
     def parts(penalty):
         return getattr(penalty, "parts", [penalty])
 
-    used = {type(part).__name__ for case in CASES.values() for part in (case.loss, *parts(case.penalty(1.0)))}
+    used = {type(part).__name__ for case in ALL.values() for part in (case.loss, *parts(case.penalty(1.0)))}
     public = {*losses.__all__, *families.__all__, *erm.penalties.__all__}
     assert public - used <= {"Face", "Family", "Loss", "Penalty", "Target", "UserLoss", "as_loss"}
 
@@ -106,26 +142,26 @@ def test_a_wild_row_of_weight_zero_is_inert(name):
     fit, other = fitted(given), fitted(given | wild)
     assert_same((other.params, other.objective, other.dual), (fit.params, fit.objective, fit.dual))
     assert_array_equal(other.dual[absent], 0)
-    assert erm.kkt(erm.Risk(**given | wild), other).satisfied
+    assert name in TRAINED or erm.kkt(risk_of(given | wild), other).satisfied
 
 
 def test_shifts_move_only_the_intercept(name):
     given, shift = inputs(name), np.array([1e4, -300, 0, 7, 2020])
-    if not given["model"].intercept:
+    if not given["model"].centred:
         pytest.skip("no intercept takes up the shift")
     fit, other = fitted(given), fitted(given | {"X": Z + shift, "offset": given["offset"] + 2})
-    assert_same((other.params.coef, other.objective), (fit.params.coef, fit.objective))
+    assert_same((slopes(other), other.objective), (slopes(fit), fit.objective))
     assert_same(other.predict(Z + shift, offset=given["offset"] + 2), fit.predict(Z, offset=given["offset"]), 1e-8)
 
 
 @pytest.mark.parametrize("unit", [1e-7, 1e7])
 def test_scaling_x_divides_the_coefficients(name, unit):
-    fit, other = fitted(inputs(name)), fitted(inputs(name, X=unit * Z, penalty=CASES[name].penalty(unit)))
-    assert_same((unit * other.params.coef, other.objective), (fit.params.coef, fit.objective))
+    fit, other = fitted(inputs(name)), fitted(inputs(name, X=unit * Z, penalty=ALL[name].penalty(unit)))
+    assert_same((unit * slopes(other), other.objective), (slopes(fit), fit.objective))
 
 
-def test_converged_implies_kkt(name):
-    risk = erm.Risk(**inputs(name))
+def test_converged_implies_kkt(solved):
+    risk = risk_of(inputs(solved))
     fit = erm.minimize(risk)
     report = erm.kkt(risk, fit)
     assert fit.converged and report.satisfied
@@ -133,29 +169,29 @@ def test_converged_implies_kkt(name):
     assert not erm.kkt(risk, fit.params._replace(coef=0.999 * fit.params.coef)).satisfied
 
 
-def test_defaults_converge_on_correlated_columns_in_raw_units(name):
-    random, case = np.random.default_rng(4), CASES[name]
+def test_defaults_converge_on_correlated_columns_in_raw_units(solved):
+    random, case = np.random.default_rng(4), CASES[solved]
     for unit in np.geomspace(1e-5, 1, 30):
         X = (Z + random.choice([0, 3, 30]) * random.normal(size=(100, 1))) * 10.0 ** random.choice([-3, 0, 4], 5)
         X += random.choice([0, 2020], 5) * case.model.intercept
-        risk = erm.Risk(**inputs(name, X=X, weights=random.random(100), penalty=case.penalty(unit)))
+        risk = risk_of(inputs(solved, X=X, weights=random.random(100), penalty=case.penalty(unit)))
         assert erm.kkt(risk, erm.minimize(risk)).satisfied
 
 
-def test_no_point_nearby_is_better(name):
-    risk, random = erm.Risk(**inputs(name)), np.random.default_rng(2)
+def test_no_point_nearby_is_better(solved):
+    risk, random = risk_of(inputs(solved)), np.random.default_rng(2)
     fit = erm.minimize(risk)
     assert_allclose(risk.objective(fit.params), fit.objective, rtol=1e-12)
     for move in random.choice([-1e-4, 0, 0, 1e-4], size=(20, *fit.params.coef.shape)):
         assert risk.objective(fit.params._replace(coef=fit.params.coef + move)) >= fit.objective - 1e-12
 
 
-def test_the_gap_bounds_the_distance_to_the_optimum(name):
-    given = inputs(name)
+def test_the_gap_bounds_the_distance_to_the_optimum(solved):
+    given = inputs(solved)
     best = fitted(given)
     rough = [fitted(given, max_steps=steps, strict=False) for steps in (1, 2, 3)]
     for fit in [best, *rough, *(fitted(given, tol) for tol in (1e-1, 1e-3))]:
-        if erm.Risk(**given).loss.convex and name != "natural":  # its least loss is unknown, and so is its dual
+        if risk_of(given).loss.convex and solved != "natural":  # its least loss is unknown, and so is its dual
             assert fit.gap >= fit.objective - best.objective - 1e-14
         else:
             assert np.isnan(fit.gap)

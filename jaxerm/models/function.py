@@ -72,7 +72,8 @@ class Function(Model):
         if getattr(found, "size", None) != math.prod(shape) or found.shape not in ((1, *shape), (1, *shape, 1)):
             raise ValueError(
                 f"Function's apply must give scores of shape {(1, *shape)} for one row of shape {row.shape}, "
-                f"but gives {getattr(found, 'shape', type(found).__name__)}. Write it for a batch, or wrap it in jax.vmap."
+                f"but gives {getattr(found, 'shape', type(found).__name__)}. "
+                "Write it for a batch, or wrap it in jax.vmap."
             )
         return self._with(apply=apply, shape=shape)
 

@@ -38,7 +38,12 @@ class MLP(Layered):
     dropout: Any = None
     standardize: bool = static(default=True)
 
-    random = centred = True
+    random = True
+
+    @property
+    def centred(self) -> bool:  # type: ignore[override]
+        """Moving the data would change the start and every step, which only standardising may do."""
+        return self.standardize
 
     def __post_init__(self) -> None:
         hidden = tuple(self.hidden) if np.iterable(self.hidden) else (self.hidden,)

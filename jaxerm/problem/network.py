@@ -17,7 +17,6 @@ from jaxerm.penalties.flat import FlatPenalty
 from jaxerm.problem.empirical import EmpiricalObjective
 from jaxerm.problem.objective import Point, Verdict
 from jaxerm.problem.risk import Risk
-from jaxerm.problem.rows import Rows
 
 _CHUNK = 2048  # rows at a time, so that activations stay small beside the data
 
@@ -89,7 +88,7 @@ def starting_params(risk: Risk, frame: Frame, constant: Array, key: Array | None
     """The model's own start in a frame, with a last layer that is near the null model's `constant` scores."""
     model = risk.model
     params = model.start(key, risk.template, risk.dtype)
-    if not (isinstance(model, Layered) and model.centred):
+    if not isinstance(model, Layered) or (model.linear and not model.centred):
         return params
     *layers, (weights, bias) = model.layers(params)
     bounded = risk.loss.target is Target.NUMBERS and not risk.loss.translates  # then noise could leave the domain
@@ -100,7 +99,7 @@ def starting_params(risk: Risk, frame: Frame, constant: Array, key: Array | None
 def network_objective(risk: Risk, tol: Array, key: Array | None) -> tuple[NetworkObjective, Array]:
     """The objective, and the x to start from."""
     problem = NetworkObjective.of(risk)
-    rows: Rows = problem.rows
+    rows = problem.rows
     constant = rows.best_constant(problem.offset, problem.level)
     scales = rows.scales(rows.constant_scores(constant, problem.offset, problem.level), tol)
     x = problem.penalty.feasible(ravel_pytree(starting_params(risk, problem.frame, constant, key))[0])

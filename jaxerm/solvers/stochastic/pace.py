@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxerm.core.arrays import ratio, safe_sqrt
 from jaxerm.models.base import Frame
 from jaxerm.problem.risk import Risk
+from jaxerm.solvers.stochastic.sgd import SGD
 
 
 class Pace(NamedTuple):
@@ -21,9 +22,10 @@ class Pace(NamedTuple):
     last: Array  # that epoch's mean objective
 
     @classmethod
-    def of(cls, risk: Risk, frame: Frame, stiffness: Array, batch_size: int, plain: bool, endless: bool) -> "Pace":
+    def of(cls, risk: Risk, solver: SGD, frame: Frame, stiffness: Array, endless: bool) -> "Pace":
         """For standardised data. `endless` says that the risk's rows are only the first of many."""
         rows, widest = len(risk.X), max(max(leaf.shape, default=1) for leaf in jax.tree.leaves(risk.template))
+        batch_size, plain = solver.batch_size or rows, solver.plain
         numbers: tuple[Any, Any, Any]
         if not risk.model.linear:
             numbers = (20 * jnp.maximum(stiffness, 0.25) if plain else max(300, 35 * widest**0.5), 0, 1)
@@ -34,8 +36,11 @@ class Pace(NamedTuple):
             numbers = (0, 20, 20)
         return cls(*(jnp.asarray(number, risk.dtype) for number in (*numbers, 1, jnp.inf)))
 
-    def rate(self, step: Array, gradient: Any, plain: bool) -> Array:
-        rate = self.boost / (self.steady + self.noisy * jnp.sqrt(1 + step.astype(self.boost.dtype) / self.horizon))
+    def rate(self, step: Array, epochs: Array, gradient: Any, plain: bool) -> Array:
+        scheduled = 1 / (self.steady + self.noisy * jnp.sqrt(1 + step / self.horizon))
+        # Noise alone would shrink the boost geometrically, and freeze the iterates short of the optimum.
+        least = 1 / ((self.steady + self.noisy) * (1 + epochs.astype(step.dtype)))
+        rate = jnp.clip(least, self.boost * scheduled, scheduled)
         if not plain:
             return rate
         # No step moves the scores by much more than their spread, whatever an outlier or an exponential asks for.

@@ -12,7 +12,7 @@ from jaxerm.penalties.base import Sum
 
 
 class Regulariser(NamedTuple):
-    """`units` has the trained parameters' structure: what turns a leaf into what is penalised, or None if it is free."""
+    """`units` has the parameters' structure: what turns a leaf into what is penalised, or None if it is free."""
 
     sloped: Penalty | None
     proximal: Penalty | None
@@ -36,7 +36,7 @@ class Regulariser(NamedTuple):
             self.units, theta, *others, is_leaf=lambda node: node is None,
         )  # fmt: skip
 
-    def add_slope(self, theta: Any, gradient: Any, weight: Array | float, one_sided: bool) -> Any:
+    def add_slope(self, theta: Any, gradient: Any, weight: Array, one_sided: bool) -> Any:
         """At a kink the subgradient is 0, or the slope to the right if `one_sided`."""
         if (penalty := self.sloped) is None:
             return gradient

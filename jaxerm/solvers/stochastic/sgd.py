@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from jaxerm.core.component import Condition, brief, static
 from jaxerm.core.function import LibraryFunction, Staged, UserFunction
@@ -33,8 +34,8 @@ class SGD(Solver):
         learning_rate: a number, or a function of the step count. For a linear model it applies to the user's own
             coefficients, from zero. By default the problem is scaled, and a rate is chosen and adapted.
         epochs: passes over the data. By default enough for a few thousand steps, and at least 10.
-        batch_size: rows a step. A last, shorter batch is averaged over its own rows, or in a fixed order over
-            `batch_size`, so that every row counts the same.
+        batch_size: rows a step. A last, shorter batch is averaged over its own rows. In a fixed order, or with no
+            rate given, its step is shortened in proportion, so that every row counts the same.
         sampling: "shuffle" each epoch, draw rows and "replace" them, or take them in order ("cyclic").
         average: give a running average of the iterates, which favours late ones. By default only if no rate is given.
         patience: with `validation=`, stop after this many epochs without a better score.
@@ -93,6 +94,11 @@ class SGD(Solver):
         """Whether a step is the rate times the gradient, which is what a prox must match."""
         return isinstance(self.optimizer, LibraryFunction) and self.optimizer == _PLAIN
 
+    @property
+    def evens_batches(self) -> bool:
+        """Whether a short batch takes a full step, as is usual. That adds noise, and in a fixed order bias."""
+        return self.literal and self.sampling != "cyclic"
+
     def splits(self, risk: Risk) -> bool:
         """Whether the coefficients are trained as the difference of two non-negative halves."""
         return False
@@ -111,6 +117,12 @@ class SGD(Solver):
         rate = jax.ShapeDtypeStruct((), jnp.float32)
         update = Staged(lambda *args: self.update(*args), rate, theta, init.output_shapes(), theta)
         return solver._with(optimizer=None, traced=_Traced(init, update))
+
+    def rate(self, step: Array) -> Array:
+        """The rate that the user gave, at this step. A ready optimiser ignores it."""
+        if self.learning_rate is None:
+            return jnp.ones_like(step)
+        return self.learning_rate(step) if callable(self.learning_rate) else self.learning_rate
 
     def _transformation(self, rate: Any) -> Any:
         return self.optimizer if self.ready else self.optimizer(learning_rate=rate)
