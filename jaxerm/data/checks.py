@@ -73,6 +73,17 @@ def check_finite(name: str, values: Any) -> None:
     )
 
 
+def checked_key(key: Any) -> Array:
+    """A typed key. By default it is a fixed one."""
+    if key is None:
+        return jax.random.key(0)
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(jnp.asarray(key))
+    if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
+        raise ValueError(f"key must be one JAX key, such as jax.random.key(0), but is {key!r}.")
+    return key
+
+
 def enforce(conditions: Iterable[Condition]) -> None:
     """Raise for the first concrete condition that is broken."""
     for name, value, holds, requirement in conditions:

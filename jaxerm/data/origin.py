@@ -66,16 +66,16 @@ def _subtract(values: np.ndarray, point: np.ndarray, dtype: np.dtype) -> np.ndar
     start = -buffer.ctypes.data % _ALIGNMENT // dtype.itemsize
     out = buffer[start : start + values.size].reshape(values.shape)
 
-    def fill(rows: slice) -> None:
+    def fill(start: int, stop: int) -> None:
+        step = max(64, _LARGE // 8 // max(point.size, 1))  # short strips keep a Fortran-ordered source in cache
         with np.errstate(over="ignore", invalid="ignore"):  # the solve reports what is not finite
-            np.subtract(values[rows], point, out=out[rows])
+            for row in range(start, stop, step):
+                strip = slice(row, min(row + step, stop))
+                np.subtract(values[strip], point, out=out[strip])
 
     if values.size < _LARGE:
-        fill(slice(None))
+        fill(0, len(values))
     else:
-        step = max(64, _LARGE // 8 // out[0].size)  # short strips keep a Fortran-ordered source in cache
         with ThreadPoolExecutor(2) as pool:
-            half = len(values) // 2
-            spans = [range(0, half, step), range(half, len(values), step)]
-            list(pool.map(lambda span: [fill(slice(row, min(row + step, span.stop))) for row in span], spans))
+            list(pool.map(fill, [0, len(values) // 2], [len(values) // 2, len(values)]))
     return out

@@ -42,6 +42,9 @@ class Precision(NamedTuple):
     def cast(self, tree: T) -> T:
         """Every leaf as floats of this precision, but for those that a user's function closes over."""
 
+        if tree is None:
+            return tree
+
         def convert(leaf: Any) -> Any:
             if _is_function(leaf):
                 return leaf

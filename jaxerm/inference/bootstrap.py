@@ -14,10 +14,10 @@ from jaxerm.core.arrays import by_row, index, is_traced, namespace
 from jaxerm.core.component import Condition, Pytree
 from jaxerm.core.progress import progress_bar
 from jaxerm.core.repeat import run_each, timed
-from jaxerm.data.checks import enforce, on_host
+from jaxerm.data.checks import checked_key, enforce, on_host
 from jaxerm.data.precision import Precision, snapshot
 from jaxerm.problem.fit import Fit
-from jaxerm.problem.holdout import checked_key, row_weights, spoil
+from jaxerm.problem.holdout import row_weights, spoil
 from jaxerm.problem.risk import Risk
 from jaxerm.problem.status import Status
 from jaxerm.solve.minimize import solve_at

@@ -49,7 +49,7 @@ class Design(Pytree):
         return ((jnp.sum(self.values * coef.T, axis=1) if alone else self.values @ coef[:, 0]) + level)[:, None]
 
     def times_some(self, x: Array, unknowns: Array, size: Array) -> Array:
-        """`times` for several vectors, (lanes, len(unknowns)), that hold the first `size` of some rows of one column."""
+        """`times` for one output and several lanes, where x holds only the first `size` of some unknowns."""
         side, rows = math.gcd(len(unknowns), 32), jnp.arange(self.rows, dtype=jnp.int32)
 
         def add(part: Array, total: Array) -> Array:

@@ -1,5 +1,7 @@
 """A penalty as solvers see it: on one vector of unknowns, some of which it leaves alone."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +17,7 @@ class FlatPenalty(Pytree):
 
     penalty: Penalty
     penalised: Array
-    alone: Array  # the positions of the other entries
+    alone: Any  # the positions of the other entries
     outputs: int = static()
 
     @classmethod

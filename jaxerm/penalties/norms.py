@@ -9,7 +9,8 @@ from jax.typing import ArrayLike
 
 from jaxerm.core.arrays import by_row, ratio, select
 from jaxerm.core.component import Condition
-from jaxerm.penalties.base import Composite, Face, Penalty, not_negative
+from jaxerm.penalties.base import Face, Penalty, not_negative
+from jaxerm.penalties.sums import Composite
 
 
 class _Weighted(Penalty):

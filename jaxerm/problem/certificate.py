@@ -69,7 +69,7 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
     decrement = jnp.zeros_like(point.value)
     if problem.design.intercept and move is None:  # centring has parted the intercept from the columns
         decrement, gradient = jnp.sum(gradient[-outputs:] ** 2), jnp.where(problem.penalty.penalised, gradient, 0)
-    elif problem.design.intercept and not rows.coupled:
+    elif problem.design.intercept and move is not None and not rows.coupled:
         # If only the intercept is free, its step needs no pass over X. Centred columns feel it only through the
         # curvature's spread about its mean, and Cauchy-Schwarz bounds by how much.
         mean = jnp.sum(curvature.diagonal, axis=0)

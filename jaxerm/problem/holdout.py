@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxerm.core.arrays import by_row, index, is_traced, namespace
-from jaxerm.data.checks import on_host
+from jaxerm.data.checks import checked_key, on_host
 from jaxerm.data.precision import Precision, snapshot
 from jaxerm.families.links import Identity
 from jaxerm.losses.base import Loss, Target
@@ -52,17 +52,6 @@ def shuffled_rows(risk: "Risk", key: Array | None, stratify: bool) -> Any:
     noise, weights, classes = on_host((noise, row_weights(risk), classes))
     xp, counted = namespace(noise, weights, classes), weights > 0
     return xp.lexsort((xp.asarray(noise)[xp.cumsum(counted) - 1], *classes, ~counted))
-
-
-def checked_key(key: Any) -> Array:
-    """A typed key. By default it is a fixed one."""
-    if key is None:
-        return jax.random.key(0)
-    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.shape == (2,):
-        return jax.random.wrap_key_data(jnp.asarray(key))
-    if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
-        raise ValueError(f"key must be one JAX key, such as jax.random.key(0), but is {key!r}.")
-    return key
 
 
 def row_weights(risk: "Risk") -> Any:

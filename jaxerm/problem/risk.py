@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxerm.core.arrays import by_row, is_traced
 from jaxerm.core.component import Condition, Pytree, static
-from jaxerm.data.checks import as_numbers, as_values, check_finite, enforce, on_host
+from jaxerm.data.checks import as_numbers, as_values
 from jaxerm.data.labels import Labels, find_labels
 from jaxerm.data.precision import Precision, snapshot
 from jaxerm.losses import Squared, as_loss
@@ -19,13 +19,11 @@ from jaxerm.metrics import Metric
 from jaxerm.models import Linear, Model
 from jaxerm.models.base import Frame, Layered
 from jaxerm.penalties import Penalty
-from jaxerm.problem import holdout
+from jaxerm.problem import holdout, risk_checks
 from jaxerm.problem.fit import Fit
 
 if TYPE_CHECKING:
     from jaxerm.problem.stream import Stream
-
-_QUICK_TO_CHECK = 2**20  # a larger X is checked by the solve, which reads it anyway
 
 
 class Risk(Pytree):
@@ -70,15 +68,15 @@ class Risk(Pytree):
         _partial: bool = False,
     ) -> None:
         loss = _as_loss(loss)
-        _check_kind("model", model, Model, "models.Linear()")
-        _check_kind("penalty", penalty, Penalty | None, "penalties.L1(0.1)")
+        risk_checks.check_kind("model", model, Model, "models.Linear()")
+        risk_checks.check_kind("penalty", penalty, Penalty | None, "penalties.L1(0.1)")
         X = model.as_input(X)
         weights = None if weights is None else as_numbers("weights", weights)
         offset = None if offset is None else as_numbers("offset", offset)
         labelled = loss.target is not Target.NUMBERS
         advice = "For labels use a loss that classifies, such as losses.Logistic() or families.Categorical()."
         y = as_values("y", y) if labelled else as_numbers("y", y, advice)
-        _check_rows(X, y, weights, loss)
+        risk_checks.check_rows(X, y, weights, loss)
         if classes is not None and not labelled:
             raise ValueError(f"classes were given, but loss={loss!r} takes numbers, not labels. Leave them out.")
         labels = find_labels(y, classes, loss.target is not Target.INDICES, repr(loss)) if labelled else None
@@ -86,30 +84,7 @@ class Risk(Pytree):
         self._set(X=X, target=target, model=model, loss=loss, penalty=penalty)
         self._set(weights=weights, offset=offset, labels=labels, partial=_partial)
         self._set(model=model.bound(X, self.score_shape[1:]))
-        self._check()
-
-    def _check(self) -> None:
-        if self.offset is not None and self.offset.shape != self.score_shape:
-            raise ValueError(f"offset has shape {self.offset.shape}, but must have the scores' {self.score_shape}.")
-        if self.penalty is not None:
-            self._check_penalty(self.penalty)
-        check_finite("X", self.X if self.X.size <= _QUICK_TO_CHECK else None)
-        for name, values in [("y", self.target), ("weights", self.weights), ("offset", self.offset)]:
-            check_finite(name, values)
-        enforce(self.model.conditions())
-        enforce(on_host(self._with(X=None, model=Linear())).conditions())
-
-    def _check_penalty(self, penalty: Penalty) -> None:
-        if self.model.linear:
-            penalty.check_shape((self.X.shape[1], *self.score_shape[1:]))
-        elif not penalty.separable or any(jnp.ndim(leaf) for leaf in jax.tree.leaves(penalty)):
-            raise ValueError(
-                f"penalty={penalty!r} has settings for columns, which only a linear model has. Use L1 or L2."
-            )
-        elif not any(jax.tree.leaves(self.model.penalised(self.template))):
-            raise ValueError(
-                f"penalty={penalty!r} applies to no leaf of the model. Say which with Function(..., penalised=)."
-            )
+        risk_checks.check_values(self)
 
     @staticmethod
     def from_batches(batches: Any, **options: Any) -> "Stream":
@@ -222,20 +197,7 @@ class Risk(Pytree):
 
     def checked_params(self, name: str, params: Any) -> Any:
         """The parameters as arrays, if they have this risk's shapes."""
-        wanted, structure = jax.tree.flatten(self.template)
-        if self.model.linear and isinstance(params, tuple) and len(params) == 2:
-            params = structure.unflatten([as_numbers(name, part) for part in params])
-        leaves, found = jax.tree.flatten(params)
-        shapes = [jnp.shape(leaf) for leaf in leaves]
-        if found == structure and shapes == [leaf.shape for leaf in wanted]:
-            return params
-        seen = f"has shapes {' and '.join(map(str, shapes))}" if found == structure else f"is a {type(params).__name__}"
-        described = " and ".join(str(leaf.shape) for leaf in wanted)
-        if self.model.linear:
-            described = f"coef of shape {wanted[0].shape} and intercept of shape {wanted[1].shape}"
-        raise ValueError(
-            f"{name} must hold one fit's {'params of shapes ' * (not self.model.linear)}{described}, but {seen}."
-        )
+        return risk_checks.checked_params(self, name, params)
 
     def precision(self, *others: Any) -> Precision:
         """The precision of a call on this risk and some other settings."""
@@ -258,7 +220,9 @@ class Risk(Pytree):
 
     def score_target(self) -> Array | None:
         """The model's scores in a perfect fit, if the loss is one of score - y."""
-        return self.target - (0 if self.offset is None else self.offset) if self.loss.translates else None
+        if not self.loss.translates:
+            return None
+        return self.target if self.offset is None else self.target - self.offset
 
     def shares(self) -> Array:
         """The weights, scaled to sum to one."""
@@ -310,21 +274,3 @@ def _objective(risk: Risk, params: Any) -> Array:
 
 def _as_loss(loss: Any) -> Loss:
     return Squared() if loss is None else as_loss(loss)
-
-
-def _check_kind(name: str, value: Any, kind: Any, example: str) -> None:
-    if not isinstance(value, kind):
-        shown = f"the class {value.__name__}, which is not called" if isinstance(value, type) else repr(value)
-        raise ValueError(f"{name} must be a {name} such as {example}, but is {shown}.")
-
-
-def _check_rows(X: Any, y: Any, weights: Any, loss: Loss) -> None:
-    rows = len(X)
-    if X.size == 0:
-        raise ValueError(f"X has no {'rows' if rows == 0 else 'columns'}: its shape is {X.shape}.")
-    if y.ndim not in (1, 2) or len(y) != rows or y.size == 0:
-        raise ValueError(f"y has shape {y.shape}, but X has {rows} rows. y must be ({rows},) or ({rows}, targets).")
-    if loss.target is Target.INDICES and y.ndim != 1:
-        raise ValueError(f"y has shape {y.shape}, but {loss!r} takes one label a row. For one-hot y pass y.argmax(1).")
-    if weights is not None and weights.shape != (rows,):
-        raise ValueError(f"weights has shape {weights.shape}, but X has {rows} rows. Give one weight a row.")

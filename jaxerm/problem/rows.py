@@ -69,7 +69,7 @@ class Rows(NamedTuple):
         return jnp.where(self.weights > 0, constant[None] + offset, level[None])
 
     def stiffness(self, scores: Array) -> Array:
-        """The typical curvature for each output. Where the loss is flat, that of a parabola with its slope and height."""
+        """Each output's typical curvature, or where the loss is flat that of a parabola of its slope and height."""
         if self.loss.quadratic:
             return jnp.ones(scores.shape[1], scores.dtype)
         curvature = self.mean(self.loss.newton_curvature(scores, self.y))

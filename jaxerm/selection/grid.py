@@ -31,7 +31,7 @@ class Grid(Pytree):
                 tol=jnp.minimum(task.tol, epsilon(scores) ** 0.7), init=None, recorded_steps=None, observer=None
             )
             huge = jnp.full(1, jnp.finfo(scores.dtype).max ** 0.4, scores.dtype)
-            dual = differentiable_solve(tight, huge).dual.reshape(scores.shape)
+            dual = jnp.reshape(differentiable_solve(tight, huge).dual, scores.shape)
         top, bottom = risk.penalty.strength_range(design.transposed_times(dual)[: design.columns], curvature)
 
         # The margin keeps rounding from letting a coefficient in at the top. With nothing to fit, any grid will do.

@@ -1,4 +1,4 @@
-"""Least squares on tall data: a few rows that stand in for a fold's many.
+"""Least squares on tall data: a few rows that stand in for many.
 
 A linear model with the squared loss sees [X, y] only through its means and covariances, whatever the penalty, and
 standardised or not. A fold's are the whole data's less those of its own rows. Any rows that have the same means and
@@ -10,36 +10,38 @@ from collections.abc import Callable
 import numpy as np
 
 from jaxerm.core.arrays import by_row
-from jaxerm.models import Linear
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.holdout import row_weights
+from jaxerm.problem.prediction import apply_model
 from jaxerm.problem.risk import Risk
-from jaxerm.selection.folds import Folds
 
 _WORTHWHILE = 2**13  # entries of X below which nothing is saved
 _CONDITION = 1e7  # of the covariances. Squaring the data costs this factor in float64's accuracy.
 _STRIP = 4096  # rows copied at a time
 
 
-def stand_ins(risk: Risk, folds: Folds, allowed: bool) -> Callable[[int], Risk | None]:
-    """A function from a fold to a small risk with the objective of all other rows, or to None if there is none."""
-    if not (allowed and isinstance(risk.model, Linear) and risk.loss.quadratic):
+def stand_ins(risk: Risk, folds: np.ndarray | None, allowed: bool) -> Callable[[int], Risk | None]:
+    """A function from a fold to a small risk with the objective of all other rows, or to None if there is none.
+
+    `folds` holds each row's, from 0. Fold -1 is no fold.
+    """
+    if not (allowed and risk.model.linear and risk.loss.quadratic):
         return lambda fold: None
     rows, width = len(risk.X), risk.X.shape[1] + risk.outputs
     if rows < 4 * width or risk.X.size < _WORTHWHILE:
         return lambda fold: None
-    counted = np.flatnonzero(row_weights(risk))
+    ids, counted = np.full(rows, -2) if folds is None else folds, np.flatnonzero(row_weights(risk))
     with np.errstate(all="ignore"):  # the solve reports what is not finite
-        centre = np.mean(_table(risk, counted[:: 1 + len(counted) // 256]), axis=0)
+        centre = np.mean(_table(risk, counted[:: 1 + len(counted) // 256], np.zeros(1 + width)), axis=0)
         centre[0] = 0
         # BLAS threads spin for a while after each product, and would slow the solves. So as many folds as the memory
         # of X would hold are made before any solve starts.
-        own = {fold: _gram(risk, folds.ids == fold, centre) for fold in range(min(folds.total, rows // width))}
-        whole = _gram(risk, folds.ids >= len(own), centre) + sum(own.values())
+        own = {fold: _gram(risk, ids == fold, centre) for fold in range(min(ids.max() + 1, rows // width))}
+        whole = _gram(risk, ~np.isin(ids, list(own)), centre) + sum(own.values())
 
     @np.errstate(all="ignore")
     def make(fold: int) -> Risk | None:
-        left = whole - (own.pop(fold) if fold in own else _gram(risk, folds.ids == fold, centre))
+        left = whole - (own.pop(fold) if fold in own else _gram(risk, ids == fold, centre))
         # The subtraction errs in proportion to the whole data's sums, so conditioning is judged in their units.
         return _stand_in(risk, left, centre, units=np.sqrt(np.diagonal(whole)))
 
@@ -62,23 +64,32 @@ def _stand_in(risk: Risk, gram: np.ndarray, centre: np.ndarray, units: np.ndarra
 
 def on_own_rows(fit: Fit, risk: Risk) -> Fit:
     """A fit to stand-ins as one to the risk's own rows. Only the dual, which has an entry a row, differs."""
-    if fit.dual is None or fit.dual.shape == risk.score_shape:
+    lanes = np.ndim(fit.code)
+    if fit.dual is None or fit.dual.shape[lanes:] == risk.score_shape:
         return fit
-    residuals, weights = risk.target - fit.decision_function(risk.X, offset=risk.offset), row_weights(risk)
-    return fit._with(dual=(by_row(weights / weights.sum(dtype=float), residuals) * residuals).astype(fit.dual.dtype))
+    scores = apply_model(fit.model, fit.params, fit.anchor, risk.X, lanes).astype(fit.dual.dtype, copy=False)
+    weights = row_weights(risk)
+    dual = np.subtract(risk.score_target(), scores, out=scores)
+    dual *= by_row(weights / weights.sum(dtype=float), risk.target)
+    return fit._with(dual=dual)
 
 
-def _table(risk: Risk, rows: np.ndarray) -> np.ndarray:
-    y = risk.target[rows].astype(float) - (0 if risk.offset is None else risk.offset[rows])
-    return np.concatenate([np.ones((len(rows), 1)), risk.X[rows], y.reshape(len(rows), risk.outputs)], axis=1)
+def _table(risk: Risk, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """Some rows of [1, X, y - offset] - centre, in float64."""
+    table, columns = np.empty((len(rows), len(centre))), slice(1, 1 + risk.X.shape[1])
+    table[:, 0] = 1
+    at = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows  # a slice spares a copy
+    np.subtract(risk.X[at], centre[columns], out=table[:, columns])
+    y = risk.target[at].astype(float) - (0 if risk.offset is None else risk.offset[at])
+    table[:, columns.stop :] = y.reshape(len(rows), -1) - centre[columns.stop :]
+    return table
 
 
 def _gram(risk: Risk, chosen: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """The weighted Gram matrix, in float64, of the chosen rows of [1, X, y - offset] - centre."""
+    """The weighted Gram matrix of the chosen rows of `_table`. NumPy, unlike XLA, has a symmetric product."""
     rows, gram = np.flatnonzero(chosen), np.zeros((len(centre),) * 2)
     for start in range(0, len(rows), _STRIP):
-        table = _table(risk, strip := rows[start : start + _STRIP])
-        table -= centre[None]
+        table = _table(risk, strip := rows[start : start + _STRIP], centre)
         if risk.weights is not None:
             table *= np.sqrt(risk.weights[strip].astype(float))[:, None]
         gram += table.T @ table

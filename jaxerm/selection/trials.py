@@ -77,7 +77,7 @@ class Plan(NamedTuple):
 
     def _in_turn(self, risk: Risk, lams: Any, bar: Any) -> Trials:
         folds, precision = self.folds, self.precision(risk, lams)
-        stand_in, room = stand_ins(risk, folds, precision.host and self.exact), np.bincount(folds.ids).max()
+        stand_in, room = stand_ins(risk, folds.ids, precision.host and self.exact), np.bincount(folds.ids).max()
 
         def solve_without(fold: int, lams: Any) -> tuple[Any, Fit]:
             return self._solve(stand_in(fold) or self.training(risk, fold), lams)

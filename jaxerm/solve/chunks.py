@@ -20,6 +20,8 @@ _SPEED = 2e9  # a guess at entries of X a second, which sizes the first chunk
 def may_be_long(task: Task, lanes: int) -> bool:
     """Whether the call could take over a few seconds. A short one runs as one program, with less overhead."""
     risk, solver = task.data.risk, task.solver
+    if risk.X.size < 10_000 and not solver.stochastic:
+        return False
     steps = solver.epochs * 3 if solver.stochastic else min(int(task.max_steps), solver.patience * 5)
     return _work(task) * steps * (lanes if solver.stochastic else lanes**0.5) > 5 * _SPEED or risk.X.size > 10**8
 

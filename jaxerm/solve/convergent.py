@@ -63,11 +63,11 @@ def position(task: Task, run: Run) -> tuple[int, int | None, bool]:
 
 @jax.default_matmul_precision("highest")
 def conclude(task: Task, fixed: _Fixed, run: Run, lams: Array) -> Result:
-    (x, objective, dual), code, *diagnostics = run.outcome
+    (x, objective, dual), code, steps, residual, gap, culprit = run.outcome
     params = over_window(lambda lam, x: fixed.problem.at(lam).params(x), fixed.lams, x)
     if not task.data.risk.model.linear:  # at a kink of the activation the residual need not vanish
         code = jnp.where(code == Status.STALLED.value, Status.FINISHED.value, code)
-    return Result(params, objective, dual, x, flag_unusable(code, lams), *diagnostics, run.history)  # type: ignore[call-arg]
+    return Result(params, objective, dual, x, flag_unusable(code, lams), steps, residual, gap, culprit, run.history)
 
 
 def _driver(task: Task, fixed: _Fixed) -> Driver:

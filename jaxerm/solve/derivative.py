@@ -31,7 +31,7 @@ def _rule(primals: tuple[Task, Array], tangents: tuple[Task, Any]) -> tuple[Resu
     moves = jax.tree.leaves(tangents[0].data.risk)
     lam_moves = None if isinstance(tangents[1], SymbolicZero) else tangents[1]
 
-    def lane(own: tuple[Array, Array | None, Array, Array]) -> Any:
+    def lane(own: tuple[Any, ...]) -> Any:
         lam, lam_move, x, converged = own
         everything = [*leaves, lam]
         changes = {

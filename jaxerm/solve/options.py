@@ -9,7 +9,7 @@ from jax import Array
 from jaxerm.core.arrays import is_traced
 from jaxerm.core.component import Condition
 from jaxerm.core.function import Staged
-from jaxerm.data.checks import check_finite, enforce, on_host
+from jaxerm.data.checks import check_finite, checked_key, enforce, on_host
 from jaxerm.data.precision import Precision, snapshot
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.prepared import Prepared
@@ -59,8 +59,8 @@ def make_task(risk: Risk, lams: Any, solver: Solver, options: Options) -> tuple[
         max_steps=max_steps if is_traced(max_steps) else np.int32(min(max_steps, 2**31 - 1)),
         init=precision.cast(init),
         state=jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, state),
-        key=options.key if solver.random or risk.model.random else None,
-        validation=held_out and prepare(held_out, solver, precision),
+        key=checked_key(options.key) if options.key is not None and (solver.random or risk.model.random) else None,
+        validation=None if held_out is None else prepare(held_out, solver, precision),
         observer=observer,
         recorded_steps=recorded,
         held=not precision.traced and _holds_all(risk, lams),

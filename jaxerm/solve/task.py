@@ -23,8 +23,8 @@ class Task(Pytree):
 
     data: Prepared
     solver: Any
-    tol: Array
-    max_steps: Array
+    tol: Any
+    max_steps: Any
     init: Any  # parameters in the user's units
     state: Any  # of the fit that `init` came from
     key: Array | None
@@ -77,8 +77,8 @@ class Result(NamedTuple):
 
     params: Any  # for the moved data
     objective: Array
-    dual: Array | None
-    x: Array | None
+    dual: Any  # None for a stream
+    x: Any  # the solver's unknowns, for the implicit derivative
     code: Array
     steps: Array
     residual: Array

@@ -163,8 +163,8 @@ def _renew(problem: LinearObjective, point: Point, state: _State, window: Window
             near = working_set.nearness(problem.at(lam), state.trend.farthest, reach)
         # A second try keeps the first one's set and widens it, or two sets could take turns for ever.
         again = window.tries > 0
-        least = min(int((25 * total * (1 + lanes / 2)) ** 0.5), max(problem.design.rows // 4, 64))
-        least = jnp.maximum(least, jnp.where(again & lacking, state.chosen.size * 5 // 4, 0))
+        cheap = min(int((25 * total * (1 + lanes / 2)) ** 0.5), max(problem.design.rows // 4, 64))
+        least = jnp.maximum(cheap, jnp.where(again & lacking, state.chosen.size * 5 // 4, 0))
         return working_set.choose(problem, point, jnp.where(again & state.chosen.member, 1, near), least)
 
     if total <= len(state.gram) and (gram_cost(problem, total) <= lanes or total <= 64):  # choosing would cost more

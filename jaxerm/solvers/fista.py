@@ -13,7 +13,7 @@ from jaxerm.solvers.gradient_descent import backtracking_step
 
 class _State(NamedTuple):
     previous: Array
-    count: Array  # steps since the momentum was last dropped
+    age: Array  # steps since the momentum was last dropped
     lipschitz: Array  # relative to the metric
 
 
@@ -30,10 +30,10 @@ class FISTA(Solver):
         return _State(point.x, jnp.zeros_like(point.value), jnp.ones_like(point.value))
 
     def step(self, problem: Objective, point: Point, state: _State) -> tuple[Point, _State]:
-        ahead = problem.evaluate(point.x + state.count / (state.count + 3) * (point.x - state.previous))
+        ahead = problem.evaluate(point.x + state.age / (state.age + 3) * (point.x - state.previous))
         inside = jnp.isfinite(ahead.value)
         ahead = select(inside, ahead, point)
 
         new, lipschitz = backtracking_step(problem, ahead, state.lipschitz)
         overshot = jnp.vdot((ahead.x - new.x) * problem.metric, new.x - point.x) > 0
-        return new, _State(point.x, jnp.where(overshot | ~inside, 0, state.count + 1), lipschitz)
+        return new, _State(point.x, jnp.where(overshot | ~inside, 0, state.age + 1), lipschitz)

@@ -16,7 +16,7 @@ class _Search(NamedTuple):
     length: Array  # its step length, or 0
     change: Array  # in the objective
     trial: Array
-    count: Array
+    tries: Array
 
 
 def line_search(problem: Objective, start: Point, target: Array, flat: float = 0.9) -> tuple[Point, Array]:
@@ -48,11 +48,11 @@ def line_search(problem: Objective, start: Point, target: Array, flat: float = 0
         shorter = t * jnp.where(
             jnp.isfinite(change), jnp.clip(ratio(-predicted, 2 * (change - predicted)), 0.1, 0.5), 0.2
         )
-        done = jnp.where(lower, ~steep | ((search.count >= 2) & (slope > 0.9 * first_slope)), search.length > 0)
+        done = jnp.where(lower, ~steep | ((search.tries >= 2) & (slope > 0.9 * first_slope)), search.length > 0)
         kept = select(lower, (point, t, change), search[:3])
-        return _Search(*kept, jnp.where(lower, longer, shorter), jnp.where(done, _TRIALS, search.count + 1))
+        return _Search(*kept, jnp.where(lower, longer, shorter), jnp.where(done, _TRIALS, search.tries + 1))
 
     zero = jnp.zeros((), start.x.dtype)
     search = _Search(start, zero, zero, zero + 1, jnp.int32(0))
-    search = lax.while_loop(lambda search: search.count < _TRIALS, attempt, search)
+    search = lax.while_loop(lambda search: search.tries < _TRIALS, attempt, search)
     return problem.complete(search.point), search.length

@@ -77,7 +77,7 @@ class Newton(Solver):
 
         # A sample's Hessian times its share is below the whole one, which bounds the gap.
         trusted = settled & factor.well_conditioned & (length >= 1) & (contraction < 0.1) & (upkeep.damping == 0)
-        careful = state.careful | (slow & (factor.least_pivot < 1000 * _JITTER * epsilon(step)))
+        careful = state.careful | (slow & ~factor.well_conditioned)
         bound = jnp.where(trusted, decrement / share, jnp.inf)
         return stack_one(new), _State(hessian, upkeep, jnp.where(slow, 1, share), careful, bound)
 

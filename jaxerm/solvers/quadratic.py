@@ -126,7 +126,7 @@ class _Slide(NamedTuple):
     descent: Array  # minus the whole gradient along the face
     direction: Array
     energy: Array
-    count: Array
+    taken: Array
     worst: Array
     proceed: Array
 
@@ -172,7 +172,7 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
         moving = slide.moving & ~stopped
         at = Iterate(jnp.where(stopped, edge, x + length * direction), gradient + length * product)
         descent = jnp.where(moving, descent - length * whole, 0)
-        return judged(at, moving, descent, direction, jnp.where(jnp.any(stopped), 0, energy), slide.count + 1)
+        return judged(at, moving, descent, direction, jnp.where(jnp.any(stopped), 0, energy), slide.taken + 1)
 
     first = judged(start, moving, descent, jnp.zeros_like(descent), jnp.zeros((), descent.dtype), jnp.int32(0))
     slide = lax.while_loop(lambda slide: slide.proceed, advance, first)

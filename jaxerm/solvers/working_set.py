@@ -49,7 +49,7 @@ def empty(problem: LinearObjective) -> WorkingSet:
 
 
 def _place(problem: LinearObjective, unknowns: Array) -> Array:
-    """Sorting by this keeps a block's entries together, or else a target's, whose Gram matrix is then block diagonal."""
+    """Sorting by this keeps a block's entries together, or else a target's, which leaves whole tiles empty."""
     if (blocks := problem.penalty.blocks) is not None:
         return blocks.ids[unknowns]
     column, output = jnp.divmod(unknowns, problem.outputs)
@@ -74,8 +74,8 @@ def nearness(problem: LinearObjective, point: Point, reach: Array) -> Array:
     )
 
 
-def choose(problem: LinearObjective, point: Point, near: Array, least: int) -> WorkingSet:
-    """The unknowns that move now, then those that want to, then the `near` ones: at most twice the first, or `least`."""
+def choose(problem: LinearObjective, point: Point, near: Array, least: Array) -> WorkingSet:
+    """The unknowns that move, then those that want to, then `near` ones: at most twice the first, or `least`."""
     penalty, room, total = problem.penalty, capacity(problem), len(point.x)
     moving = penalty.face(point.x).moving
     count = jnp.sum(moving, dtype=jnp.int32)
