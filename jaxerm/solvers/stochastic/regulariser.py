@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxerm.penalties import NonNegative, Penalty
-from jaxerm.penalties.base import Sum
+from jaxerm.penalties.sums import Sum
 
 
 class Regulariser(NamedTuple):
