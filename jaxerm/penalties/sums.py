@@ -1,6 +1,7 @@
 """Sums of penalties, where the sum's prox is that of its terms in turn."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
