@@ -264,3 +264,10 @@ def test_replace_checks_again_and_keeps_the_labels():
     assert risk.replace(y=y, loss=None).classes is None
     with pytest.raises(ValueError, match="weights has shape"):
         risk.replace(weights=[1.0])
+
+
+def test_data_whose_squares_underflow_is_refused_and_not_taken_for_constant():
+    with pytest.raises(ValueError, match=r"column 2 is of size .* Rescale"):
+        solve(Z * [1, 1, 1e-200, 1, 1], y)
+    with pytest.raises(ValueError, match=r"y is of size .* Rescale"):
+        solve(Z, 1e-200 * y)

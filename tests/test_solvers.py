@@ -185,7 +185,7 @@ def test_a_start_changes_the_work_but_not_the_answer():
 def test_record_keeps_each_step():
     risk = erm.Risk(Z, counts, loss=Poisson())
     fit = erm.minimize(risk, record=True)
-    objectives, residuals = fit.history
+    objectives, residuals = fit.history.objective, fit.history.residual
     assert len(objectives) == len(residuals) == fit.steps > 2
     assert np.all(np.diff(objectives) <= 1e-14)
     assert_allclose([objectives[-1], residuals[-1]], [fit.objective, fit.residual], rtol=1e-14)
