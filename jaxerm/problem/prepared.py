@@ -42,9 +42,11 @@ class Prepared(Pytree):
         return cls(risk, None if rows is None else x_origin, y_origin, rows if pending else None, rounded)
 
     def entered(self) -> "Prepared":
+        """The data inside a compiled call, all moved."""
+        # Without the barrier, XLA would spend minutes folding a closed-over X into constants.
+        risk, x_origin, y_origin = self.risk._with(X=jax.lax.optimization_barrier(self.risk.X)), *self.origins
         if self.rows is None:
-            return self
-        risk, x_origin, y_origin = self.risk, self.x_origin, self.y_origin
+            return self._with(risk=risk)
         if x_origin is None:
             X, x_origin = shift(risk.X, self.rows, risk.dtype)
             risk = risk._with(X=X)

@@ -98,7 +98,7 @@ def _room(risk: Risk, fits: Fit) -> tuple[int, bool]:
 @functools.partial(jax.jit, static_argnames=["room", "by_rows"])
 def _each_lane(data: Prepared, lanes: tuple[Array, ...], room: int, by_rows: bool) -> tuple[Array, Array]:
     """The left-out scores, and whether each fit is foreign to the risk."""
-    data = lax.optimization_barrier(data).entered()  # the barrier keeps XLA from folding a closed-over X into constants
+    data = data.entered()
     whole = Sensitivity.of(data).problem
     origin = jnp.zeros_like(whole.level) + (0 if data.frame.level is None else data.frame.level)  # taken from y
 

@@ -21,8 +21,6 @@ class _Fixed(NamedTuple):
 
 
 def solve(task: Task, lams: Array) -> Result:
-    # Without the barrier, XLA would spend minutes folding a closed-over X into constants.
-    task = jax.lax.optimization_barrier(task)
     fixed, run = begin(task, lams)
     return conclude(task, fixed, advance(task, fixed, run, None), lams)
 

@@ -11,7 +11,7 @@ from jaxerm.problem.fit import ConvergenceError, Fit
 from jaxerm.problem.risk import Risk
 from jaxerm.problem.status import Status, is_failure
 from jaxerm.solve.boundary import Output
-from jaxerm.solve.task import FEW_BITS, Task
+from jaxerm.solve.task import FEW_BITS, Task, least_size
 
 
 def raise_for_failure(risk: Risk, task: Task, fit: Fit, output: Output, strict: bool) -> None:
@@ -20,7 +20,7 @@ def raise_for_failure(risk: Risk, task: Task, fit: Fit, output: Output, strict: 
     if not (failures := is_failure(codes)).any():
         return
     if (codes == Status.INVALID_INPUT).any():
-        _explain_input(risk)
+        _explain_input(risk, least_size(task.tol.dtype))
     if not strict:
         return
     lane = int(np.argmax(failures))
@@ -61,7 +61,7 @@ def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, task: Task) -> str:
     where = "at the start" if fit.steps == 0 else f"after step {int(fit.steps)}"
     return (
         f"The objective for {subject} is not finite {where}. "
-        "Check that the scores can lie in the loss's domain, given the offset, the bounds and the intercept."
+        "Rescale y if it is huge, and check that the offset and the bounds let the scores lie in the loss's domain."
     )
 
 
@@ -88,7 +88,7 @@ def _runaway(risk: Risk, culprit: int) -> str:
     )
 
 
-def _explain_input(risk: Risk) -> None:
+def _explain_input(risk: Risk, least: float) -> None:
     """Find what the solve's own checks found."""
     check_finite("X", risk.X)
     risk.replace()
@@ -104,6 +104,12 @@ def _explain_input(risk: Risk) -> None:
             f"X's column {column} has mean {mean[column]:.7g} and spread {spread[column]:.2g}, so in float32 it varies "
             "only in its last few bits. Centre it before rounding, or pass float64 (for JAX arrays, enable x64)."
         )
+    columns = [(f"X's column {j}", column) for j, column in enumerate(X.T)]
+    for name, values in [*columns, ("y", np.asarray(risk.target))]:
+        if 0 < (size := float(np.abs(values - float(values.flat[0])).max() or abs(values.flat[0]))) < 1e3 * least:
+            raise ValueError(
+                f"{name} is of size {size:.1g}, whose square underflows the working precision. Rescale it."
+            )
     raise ValueError(
         f"The input overflows the working precision. X's largest entries are in column {abs(X).max(axis=0).argmax()}. "
         "Rescale X, y and the weights."

@@ -67,6 +67,9 @@ class Task(Pytree):
         numbers = jax.tree.leaves((variance, risk.target, risk.weights, risk.offset))
         valid = jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in numbers]))
         valid &= all_hold([*risk.conditions(), *self.solver.conditions()]) & (self.tol > 0) & (self.max_steps > 0)
+        valid &= ~jnp.any(_underflows(jnp.maximum(safe_sqrt(variance), jnp.abs(mean))))
+        if risk.loss.translates:
+            valid &= ~_underflows(jnp.max(jnp.abs(risk.target)))
         if data.rounded:
             valid &= ~jnp.any((variance > 0) & is_rounding(safe_sqrt(variance), mean + data.frame.centre, FEW_BITS))
         return valid
@@ -103,6 +106,15 @@ class Engine(Protocol):
         """How many units are done, of how many, and whether the run is over."""
 
     def conclude(self, task: Task, fixed: Any, run: Any, lams: Array) -> Result: ...
+
+
+def _underflows(size: Array) -> Array:
+    """Whether numbers of this size are not zero, but their squares would be lost."""
+    return (size > 0) & (size < least_size(size.dtype))
+
+
+def least_size(dtype: Any) -> float:
+    return float(jnp.finfo(dtype).tiny / jnp.finfo(dtype).eps) ** 0.5
 
 
 def usable(lams: Array) -> Array:

@@ -196,7 +196,7 @@ def _follow(
 ) -> tuple[Iterate, Array]:
     """The model's minimiser at each strength, each started from a straight line through the last two, and its slope.
 
-    A `rough` model is not worth solving to more than two further digits.
+    A `rough` model is not worth solving to more than a few further digits.
     """
     unit, root = problem.unit[chosen.unknowns], jnp.sqrt(problem.metric[chosen.unknowns])
 
@@ -210,7 +210,7 @@ def _follow(
         allowed = problem.tol * jnp.minimum(unit, problem.scale / jnp.sum(jnp.abs(guess) * root))
         allowed *= jnp.maximum(0.3 ** (window.tries + 1).astype(unit.dtype), 1e-6)
         at_lam = model._replace(penalty=penalty)
-        allowed = jnp.maximum(allowed, jnp.where(rough, 0.01 * unit * jnp.max(at_lam.violation(at) / unit), 0))
+        allowed = jnp.maximum(allowed, jnp.where(rough, 0.003 * unit * jnp.max(at_lam.violation(at) / unit), 0))
         if len(window.lams) > 1:  # once the set is nearly full it will prove too small, so spend no more on it
             full = (8 * jnp.sum(penalty.face(at.x).moving & model.used) > 7 * model.size) & (lam < window.lams[0])
             allowed = jnp.where(full & (model.size < min(len(unit), len(problem.unit))), jnp.inf, allowed)
