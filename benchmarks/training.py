@@ -103,8 +103,8 @@ def sklearn_network(task, tol):
 
     epochs = task.epochs or _epochs(tol)
     settings = {"alpha": 0, "learning_rate_init": RATE, "max_iter": epochs, "n_iter_no_change": epochs}
-    model = (MLPClassifier if task.classes else MLPRegressor)(task.hidden, batch_size=task.batch_size, random_state=0)
-    return model.set_params(**settings).fit(task.X, task.y).predict
+    model = (MLPClassifier if task.classes else MLPRegressor)(batch_size=task.batch_size, random_state=0)
+    return model.set_params(hidden_layer_sizes=task.hidden, **settings).fit(task.X, task.y).predict
 
 
 def torch_network(task, tol):
@@ -136,14 +136,14 @@ def oracle(task, tol):
 
 _linear, _network = partial(Contestant, order="C", loose=1e-3), partial(Contestant, order="C", loose=1.0)
 
-SGD = _linear("jaxerm SGD", "jaxerm", our_sgd)
+SGD = _linear("jaxerm SGD", "jaxerm", our_sgd, work=our_sgd)  # each count of epochs compiles, which `work` leaves out
 SKLEARN_SGD = [
     _linear(
         f"scikit-learn, averaged from epoch {skipped + 1}", "sklearn", sklearn_sgd, options={"skipped_epochs": skipped}
     )
     for skipped in (1, 0)
 ]
-NETWORK = _network("jaxerm MLP", "jaxerm", our_network)
+NETWORK = _network("jaxerm MLP", "jaxerm", our_network, work=our_network)
 TORCH = _network("PyTorch, fused Adam", "torch", torch_network)
 SKLEARN = _network("scikit-learn MLP", "sklearn", sklearn_network)
 ORACLE = _network("the held-out targets", "numpy", oracle)

@@ -8,6 +8,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Z, central_difference, changed, compilations, counts, lane, repeats, thirds, y
+from problems import quick_compilation as quick_compilation
 from sklearn import datasets
 
 import jaxerm as erm
@@ -133,7 +134,8 @@ def test_a_function_is_trained_as_written_and_a_fresh_one_compiles_nothing():
 
     def train():
         apply = lambda params, codes: params["table"][codes] + params["level"]
-        model = Function(apply, {"table": jnp.zeros(4), "level": 0.0}, penalised={"table": True, "level": False})
+        start = {"table": jnp.zeros(4), "level": 0.0, "unused": None}  # Equinox leaves such holes
+        model = Function(apply, start, penalised={"table": True, "level": False, "unused": None})
         solver = SGD(learning_rate=0.5, epochs=400, batch_size=100)
         return erm.minimize(erm.Risk(repeats, y, model=model, penalty=L2(0.25)), solver)
 

@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Z, amounts, bits, central_difference, changed, counts, lane, thirds, uniform, y
+from problems import quick_compilation as quick_compilation
 from scipy.special import expit
 
 import jaxerm as erm
@@ -61,14 +62,6 @@ ALL = CASES | TRAINED
 WEIGHTS = np.tile([0.0, 1.0, 2.0, 1.0], 25)  # they sum to the number of rows, so repeating rows keeps the shape
 TIGHT = 1e-12
 FACTORS = np.array([1.0, 3.0, 0.4])
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _quick_compilation():
-    """The data are tiny, so nearly all of this file's time is compilation, and half of that is optimising."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(params=ALL, scope="module")
@@ -226,11 +219,20 @@ def batched_results_and_slopes(name):
     return jax.jit(jax.vmap(with_slopes, (None, 0)))(0.0, FACTORS)
 
 
+@pytest.fixture
+def _transformed(name):
+    twins = {"bernoulli": "binomial", "inverse_gaussian": "gamma", "exponential": "squared_hinge"}
+    if name in twins:
+        pytest.skip(f"it has no setting to differentiate, and takes the path of {twins[name]}")
+
+
+@pytest.mark.usefixtures("_transformed")
 def test_vmap_equals_a_loop(name):
     for i, factor in enumerate(FACTORS):
         assert_same(lane(batched_results_and_slopes(name)[0], i), results(name, 0.0, factor))
 
 
+@pytest.mark.usefixtures("_transformed")
 def test_derivatives_equal_finite_differences(name):
     for i, factor in enumerate(FACTORS):
         expected = central_difference(functools.partial(results, name, factor=factor))

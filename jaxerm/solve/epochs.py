@@ -86,10 +86,10 @@ def close_epoch(task: Task, trainer: Trainer, run: Run, batch_loss: Array, recor
     if task.validation is not None:
         held_out = _validation_loss(task, trainer, state, theta)
         better = (held_out < least) | ~jnp.isfinite(least)
-        best, least, idle = select(better, (theta, held_out, 0), (state.best, least, idle + 1))
+        best, least, idle = select(better, (theta, held_out, jnp.int32(0)), (state.best, least, idle + 1))
         state = state._replace(best=best)
-    if history is not None:
-        objective = recorded_loss + trainer.penalty.value(trainer.joined(theta))  # type: ignore[operator]
+    if history is not None and recorded_loss is not None:
+        objective = recorded_loss + trainer.penalty.value(trainer.joined(theta))
         entry = History(objective, None, task.observe(trainer.params(theta)), held_out)
         history = jax.tree.map(lambda old, new: old.at[run.epoch].set(new), history, entry)
     live = ~iterates.diverged & (run.epoch + 1 < task.solver.epochs) & (idle < task.solver.patience)

@@ -29,7 +29,7 @@ def _isolated_rule(train: Callable[..., Result], primals: Any, tangents: Any) ->
         if not isinstance(move, SymbolicZero) and move.dtype != jax.dtypes.float0
     }
     result, push = jax.linearize(
-        lambda moved: train(*structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])),
+        lambda moved: train(*jax.tree.unflatten(structure, [moved.get(i, leaf) for i, leaf in enumerate(leaves)])),
         {i: leaves[i] for i in moves},
     )
     # A run that overflows turns even a zero cotangent into NaN, so it is cut off from its inputs at both ends.

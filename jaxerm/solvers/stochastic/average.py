@@ -15,7 +15,7 @@ class Average(NamedTuple):
     """
 
     value: Any
-    count: Array  # the weight so far, in units of the latest iterate's
+    mass: Array  # the weight so far, in units of the latest iterate's
 
     @classmethod
     def of(cls, theta: Any, dtype: Any) -> "Average":
@@ -23,9 +23,9 @@ class Average(NamedTuple):
 
     def add(self, theta: Any, epochs: Array) -> "Average":
         """With one more iterate, after this many whole epochs."""
-        count = jnp.where(epochs == 0, self.count + 0.25, self.count + 1)
-        return Average(jax.tree.map(lambda old, new: old + (new - old) * (1 / count), self.value, theta), count)
+        mass = jnp.where(epochs == 0, self.mass + 0.25, self.mass + 1)
+        return Average(jax.tree.map(lambda old, new: old + (new - old) * (1 / mass), self.value, theta), mass)
 
     def after_epoch(self, epochs: Array) -> "Average":
-        done = epochs.astype(self.count.dtype)
-        return self._replace(count=self.count * (done / (done + 1)) ** 3)
+        done = epochs.astype(self.mass.dtype)
+        return self._replace(mass=self.mass * (done / (done + 1)) ** 3)

@@ -44,7 +44,7 @@ class Pace(NamedTuple):
         if not plain:
             return rate
         # No step moves the scores by much more than their spread, whatever an outlier or an exponential asks for.
-        length = safe_sqrt(sum(jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(gradient)))
+        length = safe_sqrt(sum((jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(gradient)), jnp.zeros_like(rate)))
         return rate / jnp.maximum(1, 2 * rate * length)
 
     def after_epoch(self, objective: Array) -> "Pace":

@@ -12,14 +12,14 @@ from jaxerm.penalties.sums import Sum
 
 
 class Regulariser(NamedTuple):
-    """`units` has the parameters' structure: what turns a leaf into what is penalised, or None if it is free."""
+    """For each leaf of the parameters, `units` has what turns it into what is penalised, or None if it is free."""
 
     sloped: Penalty | None
     proximal: Penalty | None
-    units: Any
+    units: list[Array | None]
 
     @classmethod
-    def of(cls, penalty: Penalty | None, units: Any, plain: bool, literal: bool, split: bool) -> "Regulariser":
+    def of(cls, penalty: Penalty | None, units: list[Any], plain: bool, literal: bool, split: bool) -> "Regulariser":
         terms = (*(() if penalty is None else penalty.terms), *[NonNegative()] * split)
         if not plain:  # a prox of the rate's size would solve another problem than the optimiser's steps do
             by_slope = [not term.constraint for term in terms]
@@ -31,10 +31,9 @@ class Regulariser(NamedTuple):
 
     def _map(self, function: Callable[..., Array], theta: Any, *others: Any) -> Any:
         """function(unit, leaf, ...) on the penalised leaves. The others keep the last tree's value."""
-        return jax.tree.map(
-            lambda unit, *leaves: leaves[-1] if unit is None else function(unit, *leaves),
-            self.units, theta, *others, is_leaf=lambda node: node is None,
-        )  # fmt: skip
+        rows = zip(self.units, *map(jax.tree.leaves, (theta, *others)), strict=True)
+        leaves = [row[-1] if row[0] is None else function(*row) for row in rows]
+        return jax.tree.unflatten(jax.tree.structure(theta), leaves)
 
     def add_slope(self, theta: Any, gradient: Any, weight: Array, one_sided: bool) -> Any:
         """At a kink the subgradient is 0, or the slope to the right if `one_sided`."""
@@ -54,6 +53,5 @@ class Regulariser(NamedTuple):
 
     def value(self, theta: Any) -> Array | float:
         costs = [term for part in self[:2] if part is not None for term in part.terms if not term.constraint]
-        units = jax.tree.leaves(self.units, is_leaf=lambda node: node is None)
-        pairs = [(unit, leaf) for unit, leaf in zip(units, jax.tree.leaves(theta), strict=True) if unit is not None]
-        return sum(term(leaf * unit) for term in costs for unit, leaf in pairs)
+        pairs = list(zip(self.units, jax.tree.leaves(theta), strict=True))
+        return sum(term(leaf * unit) for term in costs for unit, leaf in pairs if unit is not None)

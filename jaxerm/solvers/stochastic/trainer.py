@@ -26,14 +26,15 @@ class Trainer(Pytree):
     solver: SGD
     rows: Rows
     frame: Frame  # the state's, for this data
-    units: Any  # for each parameter, what turns it into what is penalised, or None if it is free
+    units: list[Array | None]  # as a `Regulariser` takes them
 
     @classmethod
     def of(cls, data: Prepared, solver: SGD, state: TrainingState, penalty_frame: Frame) -> "Trainer":
         risk, model = data.risk, data.risk.model
         ones = jax.tree.map(lambda leaf: jnp.ones(leaf.shape, risk.dtype), risk.template)
-        units = model.fold(model.fold(ones, state.frame), penalty_frame.inverse)
-        units = jax.tree.map(lambda unit, flag: unit if flag else None, units, model.penalised(ones))
+        scales = jax.tree.leaves(model.fold(model.fold(ones, state.frame), penalty_frame.inverse))
+        flags = jax.tree.leaves(model.penalised(ones))
+        units = [scale if flag else None for scale, flag in zip(scales, flags, strict=True)]
         return cls(data, solver, Rows.of(risk), data.adopt(state.frame, state.origins), units)
 
     @property
@@ -97,7 +98,7 @@ class Trainer(Pytree):
     def _descend(self, state: TrainingState, gradient: Any, portion: Array) -> tuple[Any, Any]:
         """The next theta, and the optimiser's next state."""
         solver, (theta, optimizer, _, steps, *_), weight = self.solver, state.iterates, loss_unit(self.frame)
-        units = (self.units, self.units.coef) if self.splits else self.units
+        units = [*self.units, self.units[0]] if self.splits else self.units
         regulariser = Regulariser.of(self.data.risk.penalty, units, solver.plain, solver.literal, self.splits)
         gradient = regulariser.add_slope(theta, gradient, portion, one_sided=self.splits)
         gradient = jax.tree.map(lambda leaf: weight * leaf, gradient)
