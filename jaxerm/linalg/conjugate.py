@@ -20,17 +20,17 @@ def conjugate_gradient(
     apply: Callable[[Array], tuple[Array, Any]],
     start: Solution,
     precondition: Callable[[Array], Array],
-    unfinished: Callable[[Array], Array],
+    unfinished: Callable[[Solution], Array],
     limit: int,
 ) -> Solution:
-    """Improve the solution of a positive semidefinite system for as long as its residual is `unfinished`.
+    """Improve the solution of a positive semidefinite system for as long as it is `unfinished`.
 
     `apply(v)` gives the matrix times v, and any by-products that are linear in v. These are summed along the way,
     which saves a last product. If the start is good enough, no product is made.
     """
 
     def proceed(state: tuple[Solution, Array, Array, Array]) -> Array:
-        return unfinished(state[0].residual) & (state[3] < limit)
+        return unfinished(state[0]) & (state[3] < limit)
 
     def advance(state: tuple[Solution, Array, Array, Array]) -> tuple[Solution, Array, Array, Array]:
         solution, direction, last_energy, count = state

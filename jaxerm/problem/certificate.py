@@ -42,7 +42,9 @@ def certify(problem: "LinearObjective", point: Point, effort: Array, bound: Arra
     if not loss.smooth:  # a subgradient of 0 proves optimality, and any other says nothing
         return Verdict(residual, jnp.full_like(residual, jnp.nan), stationary, jnp.array(False), jnp.int32(0))
     vouched = jnp.array(False) if bound is None else stationary & (bound <= allowed)
-    examine = (stationary | (effort == Effort.LAST)) & ~vouched
+    # A solver that can vouch for its point will do so in a step or two, which cost less than examining it.
+    ripe = stationary if bound is None else stationary & (effort > Effort.QUICK)
+    examine = (ripe | (effort == Effort.LAST)) & ~vouched
     free = ~problem.penalty.penalised if problem.held else problem.penalty.free(point.x)
 
     corrected = free if problem.held else jnp.where(effort > Effort.QUICK, problem.penalty.face(point.x).moving, free)
@@ -51,7 +53,7 @@ def certify(problem: "LinearObjective", point: Point, effort: Array, bound: Arra
     gap = jnp.maximum(penalty_gap + _loss_gap(problem, point, dual, shrink), 0)
     gap = gap if bound is None else jnp.where(vouched, bound, gap)
     no_minimum, culprit = recedes(problem, point, free, examine)
-    optimal = stationary & (gap <= allowed) & ~no_minimum
+    optimal = stationary & (examine | vouched | problem.held) & (gap <= allowed) & ~no_minimum
     known = loss.convex and loss.has_floor and problem.penalty.penalty.convex
     gap = jnp.minimum(gap, problem.total(point))  # the dual point 0 gives this much
     return Verdict(residual, gap if known else jnp.full_like(gap, jnp.nan), optimal, no_minimum, culprit)
@@ -90,7 +92,7 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
             apply,
             Solution(step, jnp.where(free, -gradient - problem.penalty.gradient(point.x), 0), (move, gradient)),
             lambda left: left / (problem.metric + problem.penalty.diagonal_curvature(point.x)),
-            lambda left: examine & (jnp.max(left * (left / slight)) > _negligible(problem, point.x) / 2),
+            lambda now: examine & (jnp.max(now.residual * (now.residual / slight)) > _negligible(problem, point.x) / 2),
             limit=min(20 + 10 * len(gradient), 2000),
         )
     if move is not None:

@@ -49,6 +49,6 @@ def _inside_domain(problem: LinearObjective, scores: Array) -> Array:
         lambda x: (problem.transposed_times(weights * problem.model_scores(x)), None),
         Solution(jnp.zeros_like(right), right, None),
         lambda residual: ratio(residual, norms),
-        lambda residual: outside & (jnp.sum(ratio(residual**2, norms)) > 1e-10 * jnp.sum(ratio(right**2, norms))),
+        lambda now: outside & (jnp.sum(ratio(now.residual**2, norms)) > 1e-10 * jnp.sum(ratio(right**2, norms))),
         limit=200,
     ).x

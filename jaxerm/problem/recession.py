@@ -42,13 +42,18 @@ def recedes(problem: "LinearObjective", point: Point, free: Array, examine: Arra
         move = problem.model_scores(direction)
         return jnp.where(free, problem.transposed_times(curvature.times(move)), 0), move
 
+    def unfinished(now: Solution) -> Array:
+        """It is over too if what is left of x could not move the lightest row by a tenth."""
+        lightest = jnp.min(jnp.where(rows.weights > 0, rows.weights, 1))
+        return (jnp.sum(now.residual**2 / norms) > eps**1.7 * size) & (jnp.sum(now.x**2 * norms) > lightest / 100)
+
     def search() -> tuple[Array, Array]:
         product, move = apply(start)
         direction, _, move = conjugate_gradient(
             apply,
             Solution(start, -product, move),
             lambda left: left / norms,
-            lambda left: examine & (jnp.sum(left * left / norms) > eps**1.7 * size),
+            unfinished,
             limit=min(20 + 10 * len(start), 500),
         )
         move = jnp.where(rows.weights > 0, move - jnp.mean(move, axis=1, keepdims=True) * rows.coupled, 0)

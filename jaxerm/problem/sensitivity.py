@@ -70,7 +70,7 @@ class Sensitivity(NamedTuple):
             lambda v: (hessian(v), None),
             Solution(jnp.zeros_like(right), right, None),
             precondition,
-            lambda left: jnp.sum(left * left / diagonal) > eps**1.6,
+            lambda now: jnp.sum(now.residual**2 / diagonal) > eps**1.6,
             limit=min(100 + 20 * len(x), 20_000),
         )
         solved = jnp.sum(left * left / diagonal) <= eps**1.2

@@ -118,7 +118,7 @@ def _by_rows(problem: LinearObjective, point: Point, ridges: Array) -> Array:
         enough = jnp.maximum(eps**1.5 * jnp.sum(right**2 / diagonal), eps * problem.tol * problem.scale / 100)
         start = Solution(jnp.zeros_like(x), right, None)
         return conjugate_gradient(
-            apply, start, precondition, lambda left: jnp.sum(left**2 / diagonal) > enough, limit=200
+            apply, start, precondition, lambda now: jnp.sum(now.residual**2 / diagonal) > enough, limit=200
         ).x
 
     return over_window(solve, ridges)
