@@ -1,5 +1,6 @@
 """Settings and fixtures for every test: float64 by default, and no implicit rank promotion."""
 
+import os
 from pathlib import Path
 
 import jax
@@ -13,6 +14,9 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # Most test time is compilation. Entries are keyed by the program and by JAX's version, so none goes stale.
 jax.config.update("jax_compilation_cache_dir", str(ROOT / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+# Unoptimised code compiles in half the time. CI also runs the tests with this variable set to 0.
+if "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture
