@@ -6,6 +6,7 @@ from jaxerm.problem.fit import ConvergenceError, Fit
 from jaxerm.problem.kkt import kkt
 from jaxerm.problem.risk import Risk
 from jaxerm.problem.status import Status
+from jaxerm.problem.stream import BatchError
 from jaxerm.selection.cross_validate import CrossValidation, cross_validate
 from jaxerm.selection.leave_one_out import leave_one_out
 from jaxerm.selection.path import Path, path
@@ -13,6 +14,7 @@ from jaxerm.selection.tune import Tuning, tune
 from jaxerm.solve.minimize import minimize
 
 __all__ = [
+    "BatchError",
     "Bootstrap",
     "ConvergenceError",
     "CrossValidation",

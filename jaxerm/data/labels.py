@@ -26,8 +26,10 @@ class Labels(Pytree):
         return self.classes.shape[-1]
 
     def conditions(self, codes: Any, counted: Any) -> Iterable[Condition]:
-        """Every label must be a class, and every class must have a row that is `counted`, in each column."""
+        """Every label must be a class, and unless `counted` is None, every class needs such a row in each column."""
         yield Condition("y", codes, codes >= 0, "one of the classes")
+        if counted is None:
+            return
         xp = namespace(codes, counted)
         codes = xp.where(counted, codes, -1).reshape(len(codes), -1)
         seen = (codes[None] == xp.arange(len(self))[:, None, None]).any(axis=1).all(axis=1)

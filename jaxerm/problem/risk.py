@@ -123,8 +123,8 @@ class Risk(Pytree):
             counted = by_row(weights > 0, self.target)
         if self.labels is None:
             yield from self.loss.target_conditions(self.target)
-        elif not self.partial:
-            yield from self.labels.conditions(self.target, counted)
+        else:
+            yield from self.labels.conditions(self.target, None if self.partial else counted)
 
     @property
     def y(self) -> Any:

@@ -56,7 +56,7 @@ def _cause(risk: Risk, fit: Fit, subject: str, culprit: int, task: Task) -> str:
             if rate is None or callable(rate)
             else f"a smaller learning_rate, such as {float(rate) / 10:g}"
         )
-        automatic = ", or leave it out to have one chosen" if solver.literal else ""
+        automatic = ", or leave it out to have one chosen" if rate is not None else ""
         return f"{fit.solver} diverged at step {int(fit.steps)} on {subject}. Try {smaller}{automatic}."
     where = "at the start" if fit.steps == 0 else f"after step {int(fit.steps)}"
     return (

@@ -70,6 +70,8 @@ class Task(Pytree):
         valid &= ~jnp.any(_underflows(jnp.maximum(safe_sqrt(variance), jnp.abs(mean))))
         if risk.loss.translates:
             valid &= ~_underflows(jnp.max(jnp.abs(risk.target)))
+        if self.validation is not None:
+            valid &= all_hold(self.validation.risk._with(penalty=None).conditions())
         if data.rounded:
             valid &= ~jnp.any((variance > 0) & is_rounding(safe_sqrt(variance), mean + data.frame.centre, FEW_BITS))
         return valid
