@@ -47,7 +47,7 @@ class Runner:
     def work(self, tol):
         return self._call(self.contestant.work or self.contestant.solve, tol, self.cap)[0]
 
-    def warm(self, tol, budget=0.7):
+    def warm(self, tol, budget=1.5):
         """The median of as many calls as fill the budget, and of at least three unless they are long."""
         time.sleep(0.2)  # idle BLAS threads spin for a while, and would take a core
         times = []

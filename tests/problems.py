@@ -4,7 +4,6 @@ import contextlib
 
 import jax
 import numpy as np
-import pytest
 from scipy.special import expit
 
 import jaxerm as erm
@@ -51,14 +50,6 @@ def lane(tree, position):
 def central_difference(function, step=1e-5):
     """The slope at 0 of a function from a number to a pytree."""
     return jax.tree.map(lambda ahead, behind: (ahead - behind) / (2 * step), function(step), function(-step))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def quick_compilation():
-    """For each file that imports it. On tiny data nearly all the time is compilation, and half of that optimising."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @contextlib.contextmanager

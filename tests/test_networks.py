@@ -8,7 +8,6 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Z, central_difference, changed, compilations, counts, lane, repeats, thirds, y
-from problems import quick_compilation as quick_compilation
 from sklearn import datasets
 
 import jaxerm as erm

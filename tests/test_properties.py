@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Z, amounts, bits, central_difference, changed, counts, lane, thirds, uniform, y
-from problems import quick_compilation as quick_compilation
 from scipy.special import expit
 
 import jaxerm as erm

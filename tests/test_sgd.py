@@ -7,7 +7,6 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Z, bits, central_difference, changed, compilations, flat, repeats, signal, with_ones, y
-from problems import quick_compilation as quick_compilation
 from scipy import stats
 from scipy.special import expit
 

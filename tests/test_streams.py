@@ -10,7 +10,6 @@ import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Z, changed, counts, flat, repeats, thirds, y
-from problems import quick_compilation as quick_compilation
 
 import jaxerm as erm
 from jaxerm import Status, families, losses

@@ -47,7 +47,7 @@ def shift(values: Any, rows: Any, dtype: np.dtype) -> tuple[Any, Origin]:
     high = point.astype(np.float32).astype(dtype)
     origin = Origin(high, (point - high).astype(dtype))
     if xp is not np:
-        return values - point[None], origin
+        return values if rows is None else values - point[None], origin
     return _subtract(values, point.astype(dtype) if values.dtype == dtype else point, dtype), origin
 
 

@@ -1,5 +1,6 @@
 """What every model offers, and the change of units that lets it be fitted on standardised data."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -127,5 +128,6 @@ def affine(X: Array, weights: Array, bias: Array) -> Array:
     return X @ weights + (bias[None] if jnp.ndim(bias) else bias)
 
 
+@functools.cache
 def shaped(*shape: int) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, jnp.float32)

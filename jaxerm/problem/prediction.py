@@ -23,8 +23,10 @@ class Anchor(NamedTuple):
 def apply_model(model: Model, params: Any, anchor: Anchor | None, X: Any, lanes: int, method: str = "__call__") -> Any:
     """A method of the model on X. All but X have `lanes` leading axes, and so has the result."""
     precision = Precision.of((jax.tree.leaves(params)[0], X), (model, params), host=model.linear)
-    if precision.host and precision.dtype == np.float64:  # no digits to save, so X need not be copied
-        return _linear(lanes, X, *params)
+    if model.linear and precision.dtype == np.float64:  # no digits to save, so X need not be moved
+        anchor = None
+        if precision.host:
+            return _linear(lanes, X, *params)
     origin = None
     if isinstance(model, Layered) or X.dtype.kind not in "iub":
         X, origin = shift(X, None if anchor is None else typical_rows(len(X)), precision.dtype)
@@ -39,7 +41,9 @@ def apply_model(model: Model, params: Any, anchor: Anchor | None, X: Any, lanes:
 
 
 def _linear(lanes: int, X: Any, coef: Any, bias: Any) -> Any:
-    return np.moveaxis(np.tensordot(coef, X, (lanes, 1)), -1, lanes) + np.expand_dims(bias, lanes)
+    scores = np.moveaxis(np.tensordot(coef, X, (lanes, 1)), -1, lanes)
+    scores += np.expand_dims(bias, lanes)
+    return scores
 
 
 @functools.partial(jax.jit, static_argnames=["lanes", "method"])

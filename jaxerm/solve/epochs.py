@@ -49,12 +49,8 @@ def start_run(task: Task, lam: Array, endless: bool = False) -> Run:
 
     fixed, lam = lax.stop_gradient((task, lam))
     valid, least = fixed.is_valid(lam) & usable(lam), jnp.full_like(task.tol, jnp.inf)
-    if task.validation is not None:
-        held_out = task.validation.risk
-        for leaf in jax.tree.leaves((held_out.X, held_out.target, held_out.weights, held_out.offset)):
-            valid &= jnp.all(jnp.isfinite(leaf))
-        if task.init is not None:  # the start is a fit too, and may stay the best
-            least = _validation_loss(task, Trainer.of(data, task.solver, state, state.frame), state, state.best)
+    if task.validation is not None and task.init is not None:  # the start is a fit too, and may stay the best
+        least = _validation_loss(task, Trainer.of(data, task.solver, state, state.frame), state, state.best)
     return Run(state, jnp.int32(0), valid, valid, least, jnp.int32(0), _blank_history(task))
 
 

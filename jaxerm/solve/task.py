@@ -64,14 +64,16 @@ class Task(Pytree):
         data = self.at(lam)
         risk = data.risk
         mean, variance = moments(risk.X.reshape(len(risk.X), -1), risk.given_shares())
-        numbers = jax.tree.leaves((variance, risk.target, risk.weights, risk.offset))
-        valid = jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in numbers]))
-        valid &= all_hold([*risk.conditions(), *self.solver.conditions()]) & (self.tol > 0) & (self.max_steps > 0)
+        numbers, conditions = [variance, risk.target, risk.weights, risk.offset], [*risk.conditions()]
+        if self.validation is not None:
+            held_out = self.validation.risk._with(penalty=None)
+            numbers += [held_out.X, held_out.target, held_out.weights, held_out.offset]
+            conditions += held_out.conditions()
+        valid = jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(numbers)]))
+        valid &= all_hold([*conditions, *self.solver.conditions()]) & (self.tol > 0) & (self.max_steps > 0)
         valid &= ~jnp.any(_underflows(jnp.maximum(safe_sqrt(variance), jnp.abs(mean))))
         if risk.loss.translates:
             valid &= ~_underflows(jnp.max(jnp.abs(risk.target)))
-        if self.validation is not None:
-            valid &= all_hold(self.validation.risk._with(penalty=None).conditions())
         if data.rounded:
             valid &= ~jnp.any((variance > 0) & is_rounding(safe_sqrt(variance), mean + data.frame.centre, FEW_BITS))
         return valid

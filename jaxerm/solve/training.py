@@ -21,8 +21,6 @@ _CHEAP = 10**6  # entries of X up to which the gap of an unconverged fit is wort
 
 
 def solve(task: Task, lams: Array) -> Result:
-    # Without the barrier, XLA would spend minutes folding a closed-over X into constants.
-    task, lams = lax.optimization_barrier((task, lams))
     return over_window(lambda lam: isolated(_train, task, lam), lams)
 
 
