@@ -13,11 +13,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 CHUNK = 64  # a row is walked in slices of this length, so its storage is a multiple of it
 
 
-def native(function: F) -> F:
+def native(function: F, on_old_jax: bool = True) -> F:
     """Ask XLA to compile a function whole, where it would dispatch each operation. Results never depend on it."""
     hint = {"xla_cpu_small_call": "true", "inlineable": "false"}
     if hasattr(xla_metadata, "xla_metadata_call"):
         return xla_metadata.xla_metadata_call(function, **hint)
+    if not on_old_jax:
+        return function
     jitted = jax.jit(function)
 
     def call(*args: Any) -> Any:

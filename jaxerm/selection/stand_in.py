@@ -69,7 +69,7 @@ def on_own_rows(fit: Fit, risk: Risk) -> Fit:
         return fit
     scores = apply_model(fit.model, fit.params, fit.anchor, risk.X, lanes).astype(fit.dual.dtype, copy=False)
     weights = row_weights(risk)
-    dual = np.subtract(risk.score_target(), scores, out=scores)
+    dual = np.subtract(np.asarray(risk.score_target()), scores, out=scores)
     dual *= by_row(weights / weights.sum(dtype=float), risk.target)
     return fit._with(dual=dual)
 

@@ -59,8 +59,11 @@ def minimise_quadratic(model: Quadratic, at: Iterate, guess: Array, allowed: Arr
 
 
 def _minimise(model: Quadratic, at: Iterate, guess: Array, allowed: Array) -> Iterate:
+    # The XLA of jax 0.10 aborts the process if it is asked to compile the sweep over blocks whole.
+    sweep = _sweep if model.penalty.blocks is None else native(_sweep_blocks, on_old_jax=False)
+
     def round_(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
-        at = _sweep(model, carry[0]) if model.penalty.blocks is None else native(_sweep_blocks)(model, carry[0])
+        at = sweep(model, carry[0])
         rounding = 2 * epsilon(at.x) * jnp.max(jnp.abs(at.x) * jnp.sqrt(model.diagonal))
         at, worst = _slide(model, at, allowed + rounding)
         return at, worst, carry[2] + 1
