@@ -143,7 +143,7 @@ def tall(X, dtype=np.float64):
 )
 def test_tall_least_squares_equals_refits_whether_or_not_a_few_rows_stand_in(X, stands_in):
     risk = tall(X)
-    assert (stand_ins(risk, make_folds(risk, TALL_IDS, None, None), True)(0) is not None) == stands_in
+    assert (stand_ins(risk, make_folds(risk, TALL_IDS, None, None).ids, True)(0) is not None) == stands_in
     cv = erm.cross_validate(risk, LAMS, folds=TALL_IDS)
     expected = [ridge_scores(X, TARGET - OFFSET, TALL_WEIGHTS, TALL_IDS, lam, standardize=True) for lam in LAMS]
     far = abs(X).max() > 1e6  # a score's own rounding is then 1e-7
