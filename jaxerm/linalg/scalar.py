@@ -13,18 +13,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 CHUNK = 64  # a row is walked in slices of this length, so its storage is a multiple of it
 
 
-def native(function: F, on_old_jax: bool = True) -> F:
+def native(function: F) -> F:
     """Ask XLA to compile a function whole, where it would dispatch each operation. Results never depend on it."""
     hint = {"xla_cpu_small_call": "true", "inlineable": "false"}
     if hasattr(xla_metadata, "xla_metadata_call"):
         return xla_metadata.xla_metadata_call(function, **hint)
-    if not on_old_jax:
-        return function
-    jitted = jax.jit(function)
 
     def call(*args: Any) -> Any:
         with xla_metadata.set_xla_metadata(**hint):
-            return jitted(*args)
+            # Closed over, only what is used is passed. An unused argument makes the XLA of jax 0.10 abort.
+            return jax.jit(lambda: function(*args))()
 
     return call  # type: ignore[return-value]
 

@@ -40,7 +40,7 @@ class Risk(Pytree):
         classes: the labels, or their number. Needed only for `Categorical` with a traced `y`.
 
     >>> risk = Risk([[0.0], [1.0]], [1.0, 3.0])
-    >>> float(risk.objective(LinearParams(coef=[2.0], intercept=0.0)))
+    >>> float(risk.objective(erm.models.LinearParams(coef=[2.0], intercept=0.0)))
     0.5
     """
 

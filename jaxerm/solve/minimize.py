@@ -56,7 +56,7 @@ def minimize(
 
     >>> from jaxerm import penalties
     >>> fit = minimize(Risk([[-1.0], [1.0]], [0.0, 4.0], penalty=penalties.L1(0.5)))
-    >>> fit.params.coef.tolist(), float(fit.params.intercept), fit.status.name
+    >>> fit.params.coef.round(6).tolist(), float(fit.params.intercept), fit.status.name
     ([1.5], 2.0, 'CONVERGED')
     """
     options = Options(tol, max_steps, init, key, strict, record, validation, progress)

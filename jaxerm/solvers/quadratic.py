@@ -59,8 +59,7 @@ def minimise_quadratic(model: Quadratic, at: Iterate, guess: Array, allowed: Arr
 
 
 def _minimise(model: Quadratic, at: Iterate, guess: Array, allowed: Array) -> Iterate:
-    # The XLA of jax 0.10 aborts the process if it is asked to compile the sweep over blocks whole.
-    sweep = _sweep if model.penalty.blocks is None else native(_sweep_blocks, on_old_jax=False)
+    sweep = _sweep if model.penalty.blocks is None else native(_sweep_blocks)
 
     def round_(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
         at = sweep(model, carry[0])
