@@ -14,7 +14,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # Most test time is compilation. Entries are keyed by the program and by JAX's version, so none goes stale.
 jax.config.update("jax_compilation_cache_dir", str(ROOT / ".jax_cache"))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-# Unoptimised code compiles in half the time. CI also runs the tests with this variable set to 0.
+# Unoptimised code compiles in half the time. Set this variable to 0 to test optimised code.
 if "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
     jax.config.update("jax_disable_most_optimizations", True)
     if jax.__version_info__ < (0, 11):  # its older code generator is faster still
