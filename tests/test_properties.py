@@ -218,20 +218,11 @@ def batched_results_and_slopes(name):
     return jax.jit(jax.vmap(with_slopes, (None, 0)))(0.0, FACTORS)
 
 
-@pytest.fixture
-def _transformed(name):
-    twins = {"bernoulli": "binomial", "inverse_gaussian": "gamma", "exponential": "squared_hinge"}
-    if name in twins:
-        pytest.skip(f"it has no setting to differentiate, and takes the path of {twins[name]}")
-
-
-@pytest.mark.usefixtures("_transformed")
 def test_vmap_equals_a_loop(name):
     for i, factor in enumerate(FACTORS):
         assert_same(lane(batched_results_and_slopes(name)[0], i), results(name, 0.0, factor))
 
 
-@pytest.mark.usefixtures("_transformed")
 def test_derivatives_equal_finite_differences(name):
     for i, factor in enumerate(FACTORS):
         expected = central_difference(functools.partial(results, name, factor=factor))
