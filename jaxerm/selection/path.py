@@ -46,7 +46,7 @@ def path(
     """Minimise a risk with its penalty's strength replaced by each of `lams`, each fit starting from a neighbour.
 
     Args:
-        risk: its penalty must have a strength. That of a sum is its first part's.
+        risk: its penalty must have a strength. That of a sum is the first `lam` in it.
         lams: in any order, which the result keeps. By default `count` strengths that fall geometrically, from the
             least at which every penalised coefficient is 0 (for ridge, nearly 0) to `ratio` times that.
         solver: as for `minimize`.
