@@ -75,7 +75,7 @@ class Columns(Matrix):
         state, made = lax.scan(one, state, split)
         return state, jax.tree.map(lambda blocks: blocks.ravel()[:width], made)
 
-    def times(self, coef: Array, alone: bool = False) -> Array:
+    def times(self, coef: Array) -> Array:
         def add_block(block: Columns, coef: Array, total: Array) -> tuple[Array, None]:
             return repeat(len(coef), lambda j, total: block.add(j, entry(coef, j), total), total), None
 

@@ -9,7 +9,7 @@ from jax import Array
 from jaxerm.core.arrays import epsilon
 from jaxerm.core.component import Pytree, static
 from jaxerm.linalg.matrix import Matrix, matrix_of
-from jaxerm.linalg.scalar import parts, read, repeat
+from jaxerm.linalg.scalar import dot, parts, read, repeat
 from jaxerm.linalg.shards import in_each, per_shard, shards_of
 
 
@@ -44,11 +44,11 @@ class Design(Pytree):
     def width(self) -> int:
         return self.columns + self.intercept
 
-    def times(self, x: Array, alone: bool = False) -> Array:
+    def times(self, x: Array) -> Array:
         """The (n, k) product with a (width, k) matrix."""
         coef = x[: self.columns] * self.scale[:, None]
-        level = (x[-1] if self.intercept else 0) - self.centre @ coef
-        return self.matrix.times(coef, alone and not self.shared) + level[None]
+        level = (x[-1] if self.intercept else 0) - dot(self.centre, coef)
+        return self.matrix.times(coef) + level[None]
 
     def times_some(self, x: Array, unknowns: Array, size: Array) -> Array:
         """`times` for one output and several lanes, where x holds only the first `size` of some unknowns."""

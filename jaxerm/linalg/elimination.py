@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxerm.linalg.scalar import matvec, read, repeat
+from jaxerm.linalg.scalar import dot, read, repeat
 
 
 class InverseFactor(NamedTuple):
@@ -36,4 +36,4 @@ class InverseFactor(NamedTuple):
         return jnp.max(jnp.diagonal(self.lower)) ** -2
 
     def solve(self, right: Array) -> Array:
-        return self.units * (matvec(self.lower, self.units * right) @ self.lower)
+        return self.units * (dot(self.lower, self.units * right) @ self.lower)

@@ -66,9 +66,9 @@ class Factored(Matrix):
         xp = namespace(self.numbers, rows)
         return self._with(numbers=xp.asarray(self.numbers)[rows], codes=tuple(xp.asarray(c)[rows] for c in self.codes))
 
-    def times(self, coef: Array, alone: bool = False) -> Array:
+    def times(self, coef: Array) -> Array:
         xp = namespace(self.numbers, coef)
-        padded, product = xp.pad(coef, ((0, 2), (0, 0))), Dense(self.numbers).times(coef[self.numeric], alone)
+        padded, product = xp.pad(coef, ((0, 2), (0, 0))), Dense(self.numbers).times(coef[self.numeric])
         for places, codes in zip(self._places, self.codes, strict=True):
             product += xp.take(padded[places], codes, axis=0, mode="clip")
         return product

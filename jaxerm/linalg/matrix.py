@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxerm.core.arrays import is_float
 from jaxerm.core.component import Pytree
-from jaxerm.linalg.scalar import matvec
+from jaxerm.linalg.scalar import dot
 
 
 class Matrix(Pytree):
@@ -48,12 +48,12 @@ class Matrix(Pytree):
     def __matmul__(self, coef: Any) -> Any:
         return self.times(coef.reshape(len(coef), -1)).reshape(-1, *coef.shape[1:])
 
-    def times(self, coef: Array, alone: bool = False) -> Array:
-        """The (n, k) product with a (p, k) matrix. `alone` promises that it is not vmapped."""
+    def times(self, coef: Array) -> Array:
+        """The (n, k) product with a (p, k) matrix."""
         raise NotImplementedError
 
     def transposed_times(self, u: Array, alone: bool = False) -> Array:
-        """The (p, k) product of the transpose with an (n, k) matrix."""
+        """The (p, k) product of the transpose with an (n, k) matrix. `alone` promises that it is not vmapped."""
         raise NotImplementedError
 
     def for_sampling(self) -> Self:
@@ -92,15 +92,14 @@ class Dense(Matrix):
     def __getitem__(self, rows: Any) -> "Dense":
         return Dense(self.values[rows])
 
-    def times(self, coef: Array, alone: bool = False) -> Array:
-        if coef.shape[1] > 1:
-            return self.values @ coef
-        return (jnp.sum(self.values * coef.T, axis=1) if alone else matvec(self.values, coef[:, 0]))[:, None]
+    def times(self, coef: Array) -> Array:
+        return self.values @ coef if coef.shape[1] > 1 else dot(self.values, coef[:, 0])[:, None]
 
     def transposed_times(self, u: Array, alone: bool = False) -> Array:
         if u.shape[1] > 1:  # on a CPU, u @ X is several times faster than X.T @ u
             return (u.T @ self.values).T
-        return (jnp.sum(u * self.values, axis=0) if alone else u[:, 0] @ self.values)[:, None]
+        summed = alone and self.shape[1] <= 256  # a product shares out only the columns among the cores
+        return (jnp.sum(u * self.values, axis=0) if summed else dot(u[:, 0], self.values))[:, None]
 
     def entries(self, rows: Array, columns: Array) -> Array:
         return self.values.at[rows[None], columns[:, None]].get(mode="promise_in_bounds", wrap_negative_indices=False)
@@ -109,7 +108,7 @@ class Dense(Matrix):
         if weights is None:
             mean = jnp.mean(self.values, axis=0)
             return mean, jnp.mean((self.values - mean[None]) ** 2, axis=0)
-        mean = weights @ self.values
+        mean = dot(weights, self.values)
         return mean, jnp.sum(weights[:, None] * (self.values - mean[None]) ** 2, axis=0)
 
     def toarray(self) -> Array:

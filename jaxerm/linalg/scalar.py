@@ -48,11 +48,11 @@ def native(function: F) -> F:
     return call  # type: ignore[return-value]
 
 
-def matvec(matrix: Any, vector: Any) -> Any:
-    """matrix @ vector. A CPU always keeps full precision, but if told to it adds in order, which is 10x slower."""
-    if namespace(matrix, vector) is not jnp:
-        return matrix @ vector
-    return lax.platform_dependent(matrix, vector, cpu=functools.partial(jnp.dot, precision="default"), default=jnp.dot)
+def dot(left: Any, right: Any) -> Any:
+    """left @ right. A CPU always keeps full precision, but told to, it is up to 10x slower with a vector."""
+    if namespace(left, right) is not jnp:
+        return left @ right
+    return lax.platform_dependent(left, right, cpu=functools.partial(jnp.dot, precision="default"), default=jnp.dot)
 
 
 def read(array: Array, start: tuple[Any, ...], size: tuple[int, ...]) -> Array:

@@ -98,7 +98,7 @@ class Sparse(Matrix):
         lines = jnp.repeat(jnp.arange(len(rows), dtype=jnp.int32), self.longest)
         return Sparse(values[taken], lines, columns[taken], None, None, None, (len(rows), self.shape[1]), self.longest)
 
-    def times(self, coef: Array, alone: bool = False) -> Array:
+    def times(self, coef: Array) -> Array:
         if namespace(self.values, coef) is np:
             return self.to_scipy() @ coef
         terms = self.values[:, None] * jnp.take(jnp.pad(coef, ((0, 1), (0, 0))), self.columns, axis=0, mode="clip")

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxerm.core.arrays import ratio
+from jaxerm.core.lanes import when
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
 from jaxerm.problem.objective import Effort, Point, Verdict
 from jaxerm.problem.recession import recedes
@@ -52,9 +53,14 @@ def certify(problem: "LinearObjective", point: Point, effort: Array, bound: Arra
     free = ~problem.penalty.penalised if problem.held else problem.penalty.free(point.x)
 
     corrected = free if problem.held else jnp.where(effort > Effort.QUICK, problem.penalty.face(point.x).moving, free)
-    dual = _orthogonal_dual(problem, point, corrected, examine)
-    shrink, penalty_gap = _penalty_gap(problem, point.x, dual)
-    gap = jnp.maximum(penalty_gap + _loss_gap(problem, point, dual, shrink), 0)
+
+    def measure() -> Array:
+        dual = _orthogonal_dual(problem, point, corrected, examine)
+        shrink, penalty_gap = _penalty_gap(problem, point.x, dual)
+        return jnp.maximum(penalty_gap + _loss_gap(problem, point, dual, shrink), 0)
+
+    # A row's share of the gap costs as much as its slope, so a solve that is sure to go on does without it.
+    gap = measure() if loss.quadratic else when(examine | (stationary & problem.held), measure, residual + jnp.inf)
     gap = gap if bound is None else jnp.where(vouched, bound, gap)
     no_minimum, culprit = recedes(problem, point, free, examine)
     optimal = stationary & (examine | vouched | problem.held) & (gap <= allowed) & ~no_minimum

@@ -84,12 +84,13 @@ class LinearObjective(EmpiricalObjective):
 
     def ray(self, start: Point, direction: Array) -> Callable[[Array, Array], tuple[Point, Array]]:
         """Scores are linear in t, so a whole line search takes one product with X."""
-        move = self.design.times(direction.reshape(-1, self.outputs), alone=True)
+        move = self.design.times(direction.reshape(-1, self.outputs))
         move = jnp.where(self.rows.weights > 0, move, 0) if self.weighted else move
 
         def probe(t: Array, x: Array) -> tuple[Point, Array]:
             scores = start.scores + t * move
-            return Point(x, self.rows.excess(scores), start.gradient, scores), jnp.sum(self.rows.slopes(scores) * move)
+            slope = jnp.sum((self.rows.slopes(scores) * move).ravel())
+            return Point(x, self.rows.excess(scores), start.gradient, scores), slope
 
         return probe
 

@@ -1,5 +1,6 @@
 """The loss as a function of the scores, and the scales that a null model gives it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -43,15 +44,21 @@ class Rows(NamedTuple):
         """The weighted mean of each column."""
         return jnp.sum(self.weights * values.reshape(len(values), -1), axis=0)
 
+    def _weighted(self, function: Callable[[Array, Array], Array], scores: Array) -> Array:
+        """The weights times function(scores, y). XLA's CPU code for an (n, 1) matrix is up to 9x slower."""
+        if scores.shape[1] == 1:
+            return (self.weights[:, 0] * function(scores[:, 0], self.y[:, 0]))[:, None]
+        return self.weights * function(scores, self.y).reshape(len(scores), -1)
+
     def excess(self, scores: Array) -> Array:
-        return jnp.sum(self.mean(self.loss.excess(scores, self.y)))
+        return jnp.sum(self._weighted(self.loss.excess, scores).ravel())
 
     def slopes(self, scores: Array) -> Array:
-        return self.weights * self.loss.slope(scores, self.y)
+        return self._weighted(self.loss.slope, scores)
 
     def curvature(self, scores: Array, least: Array | float = 0.0) -> Curvature:
         coupling = self.loss.coupling(scores, self.y)
-        diagonal = self.weights * (self.loss.newton_curvature(scores, self.y) + least)
+        diagonal = self._weighted(self.loss.newton_curvature, scores) + self.weights * least
         return Curvature(diagonal, None if coupling is None else jnp.sqrt(self.weights) * coupling)
 
     def harmless(self, scores: Array, level: Array) -> Array:

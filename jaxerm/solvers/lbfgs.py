@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxerm.core.arrays import epsilon
 from jaxerm.core.component import Condition, static
-from jaxerm.linalg.scalar import matvec, write
+from jaxerm.linalg.scalar import dot, write
 from jaxerm.problem.objective import Objective, Point
 from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, needs_smoothness, positive_integers
@@ -30,9 +30,9 @@ class _Memory(NamedTuple):
     oldest: Array
 
     def ascent(self, gradient: Array, metric: Array) -> Array:
-        first = self.inverse @ matvec(self.steps, gradient)
+        first = self.inverse @ dot(self.steps, gradient)
         guess = self.size * (gradient - first @ self.changes) / metric
-        return guess + ((self.products * first - matvec(self.changes, guess)) @ self.inverse) @ self.steps
+        return guess + ((self.products * first - dot(self.changes, guess)) @ self.inverse) @ self.steps
 
     def with_pair(self, step: Array, change: Array, metric: Array, trusted: Array) -> "_Memory":
         """The pair replaces the oldest, unless it shows no curvature. If they are not `trusted`, all are dropped."""
@@ -45,7 +45,7 @@ class _Memory(NamedTuple):
         )
         new = jnp.arange(len(steps)) == self.oldest
         inverse = jnp.where(new[:, None] | new[None] | ~trusted, 0, self.inverse)
-        column = (new - inverse @ matvec(steps, change)) / product
+        column = (new - inverse @ dot(steps, change)) / product
         return _Memory(
             steps,
             changes,

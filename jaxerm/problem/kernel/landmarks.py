@@ -61,7 +61,7 @@ class Features(Matrix):
             return function(self.X, *arrays)[None]
         return jax.vmap(function)(*(array.reshape(shards, -1, array.shape[1]) for array in (self.X, *arrays)))
 
-    def times(self, coef: Array, alone: bool = False) -> Array:
+    def times(self, coef: Array) -> Array:
         coef = self.basis.whitener @ coef
         product = lambda X: blocks.by_strips(lambda strip: self.basis.values(strip) @ coef, X, len(coef))
         return self._by_shards(product).reshape(len(self.X), -1)

@@ -15,7 +15,7 @@ from jaxerm.core.arrays import epsilon, select
 from jaxerm.core.lanes import when
 from jaxerm.linalg.cholesky import Cholesky
 from jaxerm.linalg.elimination import InverseFactor
-from jaxerm.linalg.scalar import matvec
+from jaxerm.linalg.scalar import dot
 from jaxerm.penalties import Penalty
 from jaxerm.problem.barrier import Iterate, Newton, Step
 from jaxerm.problem.objective import Point
@@ -122,7 +122,7 @@ class BarrierObjective(ProgramObjective):
         def direction(change: Array) -> Iterate:
             rows, walls = self._split(missed + change / multiplier)
             rows = jnp.concatenate([rows, constraints[count:]])
-            right = gradient + matvec(normals, weights * rows) + jnp.sum(self._outward(wall_weights * walls), axis=0)
+            right = gradient + dot(normals, weights * rows) + jnp.sum(self._outward(wall_weights * walls), axis=0)
             move = -factor.solve(jnp.where(fixed, 0, right))
             turn = weights * (move @ normals + rows)
             turns = jnp.concatenate([turn[:count], (wall_weights * (self._outward(move[None]) + walls)).ravel()])

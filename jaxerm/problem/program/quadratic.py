@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxerm.core.jaxprs import degrees
-from jaxerm.linalg.scalar import matvec
+from jaxerm.linalg.scalar import dot
 from jaxerm.problem.objective import Point
 from jaxerm.problem.program.flat import Constraints, FlatProgram, RowSizes
 
@@ -37,11 +37,11 @@ class QuadraticProgram(FlatProgram):
         return cls(program.program, point.value, point.gradient, hessian, point.scores.values, normals)
 
     def __call__(self, x: Array) -> tuple[Array, Array]:  # type: ignore[override]
-        return self.level + jnp.vdot(self.slope + matvec(self.hessian, x) / 2, x), x @ self.normals + self.offsets
+        return self.level + jnp.vdot(self.slope + dot(self.hessian, x) / 2, x), x @ self.normals + self.offsets
 
     def point(self, x: Array, multipliers: Array) -> Point:
         value, constraints = self(x)
-        gradient = self.slope + matvec(self.hessian, x) + matvec(self.normals, multipliers)
+        gradient = self.slope + dot(self.hessian, x) + dot(self.normals, multipliers)
         return Point(x, value, gradient, Constraints(constraints, multipliers))
 
     def second_order(self, x: Array, multipliers: Array) -> tuple[Array, Array]:
@@ -49,7 +49,7 @@ class QuadraticProgram(FlatProgram):
 
     def gram(self, normals: Array, weights: Array) -> Array:
         """A row at a time, since a product of two matrices is a call to a library."""
-        return lax.map(lambda row: matvec(normals, row * weights), normals)
+        return lax.map(lambda row: dot(normals, row * weights), normals)
 
     def row_sizes(self, x: Array, multipliers: Array) -> RowSizes:
         hessian, normals = jnp.abs(self.hessian), jnp.abs(self.normals)
