@@ -1,6 +1,5 @@
 """The design matrix: X centred and scaled implicitly, with a last column of ones for the intercept."""
 
-import math
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ from jax import Array
 from jaxerm.core.arrays import epsilon
 from jaxerm.core.component import Pytree, static
 from jaxerm.linalg.matrix import Matrix, matrix_of
-from jaxerm.linalg.scalar import dot, parts, read, repeat
+from jaxerm.linalg.scalar import parts
 from jaxerm.linalg.shards import in_each, per_shard, shards_of
 
 
@@ -47,18 +46,12 @@ class Design(Pytree):
     def times(self, x: Array) -> Array:
         """The (n, k) product with a (width, k) matrix."""
         coef = x[: self.columns] * self.scale[:, None]
-        level = (x[-1] if self.intercept else 0) - dot(self.centre, coef)
+        level = (x[-1] if self.intercept else 0) - self.at_centre(coef)
         return self.matrix.times(coef) + level[None]
 
-    def times_some(self, x: Array, unknowns: Array, size: Array) -> Array:
-        """`times` for one output and several lanes, where x holds only the first `size` of some unknowns."""
-        side, rows = math.gcd(len(unknowns), 32), self.batch(jnp.int32(0), 1)[0]
-
-        def add(part: Array, total: Array) -> Array:
-            columns = read(unknowns, (part * side,), (side,))
-            return total + read(x, (0, part * side), (len(x), side)) @ self.block(rows, columns)
-
-        return repeat(parts(size, side), add, jnp.zeros((len(x), self.rows), x.dtype))
+    def at_centre(self, coef: Array) -> Array:
+        """centre @ coef. As a sum it is the quicker under `vmap`."""
+        return jnp.sum(self.centre[:, None] * coef, axis=0)
 
     def transposed_times(self, u: Array, alone: bool = False) -> Array:
         """The (width, k) product of the transpose with an (n, k) matrix. `alone` promises that it is not vmapped."""

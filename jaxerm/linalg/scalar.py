@@ -14,7 +14,7 @@ from jaxerm.core.arrays import namespace
 F = TypeVar("F", bound=Callable[..., Any])
 
 _SMALL = 64  # entries
-CHUNK = 64  # a row is walked in slices of this length, so its storage is a multiple of it
+CHUNK = 64  # a longer row is walked in slices of this length, so its storage is a multiple of it
 
 
 def native(function: F) -> F:
@@ -84,14 +84,16 @@ def parts(total: Any, size: int) -> Any:
 def add_rows(total: Array, matrix: Array, rows: list[Array], factors: list[Array], length: Array) -> Array:
     """total + sum_i factors[i] * matrix[rows[i]], on at least the first `length` entries."""
 
+    size = min(CHUNK, len(total))
+
     def add_chunk(chunk: Array, total: Array) -> Array:
-        start = chunk * CHUNK
-        piece = read(total, (start,), (CHUNK,))
+        start = chunk * size
+        piece = read(total, (start,), (size,))
         for row, factor in zip(rows, factors, strict=True):
-            piece += factor * read(matrix, (row, start), (1, CHUNK))[0]
+            piece += factor * read(matrix, (row, start), (1, size))[0]
         return write(total, (start,), piece)
 
-    return repeat(parts(length, CHUNK), add_chunk, total)
+    return repeat(parts(length, size), add_chunk, total)
 
 
 def sparse_product(vector: Array, matrix: Array, size: Array) -> Array:

@@ -129,21 +129,21 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
         )
     if move is not None:
         return _Dual(-gradient, slack, move, jnp.sum(move * curvature.times(move)), decrement)
-    along = jnp.vdot(step, point.gradient)
-    return _Dual(-gradient, slack, None, decrement + jnp.vdot(step, gradient) - along, along - decrement)
+    along = jnp.sum(step * point.gradient)
+    return _Dual(-gradient, slack, None, decrement + jnp.sum(step * gradient) - along, along - decrement)
 
 
 def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Array, Array]:
     """How much to shrink the dual point, and the penalty's Fenchel-Young gap there."""
-    penalty, slight = problem.penalty, problem.slight
+    penalty, slight, step = problem.penalty, problem.slight, 1 / problem.slight
     pull = dual.pull if dual.slack is None else dual.pull + jnp.sign(dual.pull) * dual.slack
 
     def reach(pull: Array) -> Array:
         """The z that maximises pull . z - penalty(z) - slight / 2 |z - x|^2."""
-        return penalty.prox(x + pull / slight, 1 / slight)
+        return penalty.prox(x + pull * step, step)
 
     beyond = jnp.abs(reach(pull) - x) * slight  # how far the pull is outside the conjugate's domain
-    costly = beyond * (beyond / slight) > _negligible(problem, x)
+    costly = beyond * (beyond * step) > _negligible(problem, x)
     shrink = 1 - jnp.minimum(jnp.max(jnp.where(costly, ratio(beyond, jnp.abs(pull)), 0)), 1)
     z = reach(shrink * pull)
     terms = (shrink * pull - slight * (z - x) / 2) * (z - x)

@@ -129,7 +129,7 @@ class LinearObjective(EmpiricalObjective):
         """The x of these parameters."""
         design = self.design
         coef = params.coef.reshape(design.columns, -1)
-        level = [params.intercept.reshape(1, -1) + (design.centre @ coef)[None]] if design.intercept else []
+        level = [params.intercept.reshape(1, -1) + design.at_centre(coef)[None]] if design.intercept else []
         return jnp.concatenate([coef / design.scale[:, None], *level]).ravel()
 
     def params(self, x: Array) -> Any:
@@ -138,5 +138,5 @@ class LinearObjective(EmpiricalObjective):
         if self.rows.coupled:
             matrix -= jnp.where(self._free_rows(x)[:, None], jnp.mean(matrix, axis=1, keepdims=True), 0)
         coef = matrix[: design.columns] * design.scale[:, None]
-        intercept = matrix[-1] - design.centre @ coef if design.intercept else jnp.zeros_like(self.level)
+        intercept = matrix[-1] - design.at_centre(coef) if design.intercept else jnp.zeros_like(self.level)
         return LinearParams(coef.reshape(-1, *self.shape), intercept.reshape(self.shape))

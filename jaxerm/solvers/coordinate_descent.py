@@ -73,10 +73,10 @@ class CoordinateDescent(Solver):
             else None
         )
 
-    def init(self, problem: LinearObjective, point: Point) -> Any:
+    def init_window(self, problem: LinearObjective, point: Point, width: int) -> Any:
         if _counts(problem):
             return subsets.start(problem)
-        gram = None if _never_gram(problem) else gram_step.start(problem, point)
+        gram = None if _never_gram(problem) else gram_step.start(problem, point, width)
         return _State(jnp.full((), jnp.inf, point.x.dtype), gram, Upkeep.start(point.x.dtype))
 
     def step_window(self, problem: LinearObjective, point: Point, state: Any, window: Window) -> tuple[Point, Any]:

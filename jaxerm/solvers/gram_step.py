@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jaxerm.core.arrays import index, ratio, stack_one
 from jaxerm.linalg.gram import Sketch, partial_gram
+from jaxerm.linalg.kept import KeptColumns
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.solvers import model_step, working_set
@@ -16,6 +17,8 @@ from jaxerm.solvers.driver import over_window
 from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_update
 from jaxerm.solvers.quadratic import Iterate, Quadratic
 from jaxerm.solvers.working_set import WorkingSet
+
+_FEW = 64  # unknowns
 
 
 class _Trend(NamedTuple):
@@ -31,14 +34,17 @@ class State(NamedTuple):
     upkeep: Upkeep
     coarse: Array  # whether the Gram matrix was computed in float32
     trend: _Trend
+    kept: KeptColumns | None  # along a wide path
 
 
-def start(problem: LinearObjective, point: Point) -> State:
+def start(problem: LinearObjective, point: Point, lanes: int) -> State:
     room, dtype = working_set.capacity(problem), point.x.dtype
     trend = _Trend(point._replace(scores=None), jnp.zeros_like(point.x))
-    return State(
-        working_set.empty(problem), jnp.zeros((room, room), dtype), Upkeep.start(dtype), jnp.array(False), trend
-    )
+    wide = 2 * room * problem.design.rows <= problem.design.matrix.size
+    keeps = wide and lanes > 1 and problem.outputs == 1 and problem.penalty.blocks is None
+    kept = KeptColumns(jnp.zeros((room, problem.design.rows), dtype)) if keeps else None
+    gram = jnp.zeros((room, room), dtype)
+    return State(working_set.empty(problem), gram, Upkeep.start(dtype), jnp.array(False), trend, kept)
 
 
 def step(
@@ -53,7 +59,7 @@ def step(
 
     rough = eased | (rebuilt & (chosen.size < len(point.x)) & (len(window.lams) == 1))  # the set will change again
     ends, velocities = _follow(problem, chosen, model, start, chosen.gather(state.trend.velocity), window, rough)
-    points = _evaluate_all(problem, point, chosen, ends.x, start.x)
+    points = _evaluate_all(problem, point, state, ends.x, start.x)
     velocity = chosen.scatter(velocities[-1], jnp.zeros_like(point.x))
     return points, state._replace(trend=_Trend(index(points, -1)._replace(scores=None), velocity))
 
@@ -109,23 +115,32 @@ def _renew(problem: LinearObjective, point: Point, state: State, window: Window,
         again = window.tries > 0
         cheap = min(int((25 * total * (1 + lanes / 2)) ** 0.5), max(problem.design.rows // 4, 64))
         least = jnp.maximum(cheap, jnp.where(again & lacking, state.chosen.size * 5 // 4, 0))
-        return working_set.choose(problem, point, jnp.where(again & state.chosen.member, 1, near), least)
+        if state.kept is not None:  # only new columns cost, and a set that proves too small wastes the window
+            least = jnp.maximum(least, 3 * jnp.sum(point.x != 0, dtype=jnp.int32) // 2 + problem.design.rows // 3)
+        chosen = working_set.choose(problem, point, jnp.where(again & state.chosen.member, 1, near), least)
+        return chosen if state.kept is None else chosen.seated_after(state.chosen)
 
-    if total <= len(state.gram) and (gram_cost(problem, total) <= lanes or total <= 64):  # choosing would cost more
+    if total <= len(state.gram) and (gram_cost(problem, total) <= lanes or total <= _FEW):  # choosing would cost more
         chosen = working_set.everything(problem)
     else:
         chosen = lax.cond(rebuild, choose, lambda: state.chosen)
+    if state.kept is not None:
+        fresh = chosen.used & ~(state.chosen.used & (chosen.unknowns == state.chosen.unknowns))
+        kept, gram = state.kept.refilled(
+            problem.design, problem.rows.weights, chosen.unknowns, fresh, chosen.size, state.gram
+        )
+        return state._replace(chosen=chosen, gram=gram, kept=kept), rebuild
     curvature, size = problem.curvature(point, state.upkeep.damping), jnp.where(rebuild, chosen.size, 0)
     gram = partial_gram(problem.design, curvature, chosen.unknowns, size, state.gram, Sketch(coarse=coarse))
     return state._replace(chosen=chosen, gram=gram, coarse=jnp.where(rebuild, coarse, state.coarse)), rebuild
 
 
-def _evaluate_all(problem: LinearObjective, point: Point, chosen: WorkingSet, ends: Array, start: Array) -> Point:
+def _evaluate_all(problem: LinearObjective, point: Point, state: State, ends: Array, start: Array) -> Point:
     """The points that are `point` but for their values on the working set."""
-    targets = over_window(lambda end: chosen.scatter(end, point.x), ends)
-    if problem.outputs > 1 or 2 * len(start) > len(point.x) or len(ends) == 1:
+    targets = over_window(lambda end: state.chosen.scatter(end, point.x), ends)
+    if state.kept is None:
         return over_window(problem.evaluate, targets)
-    moves = problem.design.times_some(ends - start[None], chosen.unknowns, chosen.size)
+    moves = state.kept.times(ends - start[None], state.chosen.size)
     return over_window(problem.point, targets, point.scores[None] + moves[:, :, None])
 
 
@@ -151,6 +166,7 @@ def _follow(
         if len(window.lams) > 1:
             guess = jnp.clip(at.x + jnp.clip(lam - last_lam, -last_lam, last_lam) * velocity, *penalty.face(at.x))
         allowed = model_step.accuracy(problem, chosen.unknowns, guess, window.tries)
+        allowed *= 1e-3 if len(problem.unit) <= _FEW else 1  # more digits cost less than checking a second try
         at_lam = model._replace(penalty=penalty)
         allowed = jnp.maximum(allowed, jnp.where(rough, 0.003 * unit * jnp.max(at_lam.violation(at) / unit), 0))
         if len(window.lams) > 1:  # once the set is nearly full it will prove too small, so spend no more on it

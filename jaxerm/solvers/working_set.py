@@ -16,7 +16,7 @@ _LARGEST = 4096
 
 
 class WorkingSet(NamedTuple):
-    unknowns: Array  # the first `size` count. They are in order, with the entries of a block adjacent.
+    unknowns: Array  # the first `size` count. The entries of a block are adjacent.
     size: Array
     member: Array  # for each unknown of the problem
 
@@ -32,6 +32,13 @@ class WorkingSet(NamedTuple):
         """The vector with the set's entries replaced."""
         return vector.at[jnp.where(self.used, self.unknowns, len(vector))].set(entries, mode="drop")
 
+    def seated_after(self, old: "WorkingSet") -> "WorkingSet":
+        """The same set, with each unknown that the old one had in its old place, as far as that is below `size`."""
+        stays = old.used & self.used & self.member[old.unknowns]
+        seated = old.scatter(stays, jnp.zeros_like(self.member))
+        (arrivals,) = jnp.nonzero(self.used & ~seated[self.unknowns], size=len(stays), fill_value=0)
+        return self._replace(unknowns=jnp.where(stays, old.unknowns, self.unknowns[arrivals[jnp.cumsum(~stays) - 1]]))
+
 
 def capacity(problem: LinearObjective) -> int:
     """The most unknowns that a working set holds. Its Gram matrix is then about the size of X, or less."""
@@ -41,7 +48,8 @@ def capacity(problem: LinearObjective) -> int:
     else:
         needed = max(2 * design.rows * problem.outputs, int((design.rows * design.width) ** 0.5))
     block = 1 if penalty.blocks is None else penalty.blocks.largest
-    return tiled(min(len(problem.metric), max(min(needed, _LARGEST), 128, 2 * block + problem.outputs)), CHUNK)
+    room = min(len(problem.metric), max(min(needed, _LARGEST), 128, 2 * block + problem.outputs))
+    return tiled(room, CHUNK if room > CHUNK else 8)
 
 
 def may_crowd(problem: LinearObjective) -> bool:
