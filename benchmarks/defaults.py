@@ -4,7 +4,6 @@ Accuracy is not matched here: jaxerm's default tolerances are far tighter than i
 """
 
 import argparse
-import statistics
 import sys
 import time
 import warnings
@@ -19,6 +18,7 @@ from sklearn import ensemble, kernel_approximation, linear_model, metrics, pipel
 import jaxerm as erm
 from benchmarks import table
 from benchmarks.isolate import Crashed, GaveUp, isolated, time_limit
+from benchmarks.measure import median_time
 from jaxerm import families, kernels, losses, models, penalties
 from jaxerm.sklearn import Classifier, Regressor
 
@@ -147,45 +147,55 @@ CALLS = {
     ),
 }  # fmt: skip
 
+FIXED_ROWS = ["`kernels.gram`"]  # more would not fit in memory, or would go unused
+FIXED_COLUMNS = ["`features.polynomial`", "`metrics.auc`"]
+PEER_SECONDS = 10  # a peer that needs longer is stopped, and the ratio is then a lower bound
 
-def race(title, scale):
-    """Our first call, and the warm times of both sides."""
-    (rows, columns), ours, theirs = CALLS[title]
-    data = Table(round(rows * scale), columns)
 
-    def seconds(call):
+def side(title, shape, ours):
+    """The time of one side's first call, and its warm time."""
+    data, call = Table(*shape), CALLS[title][1 if ours else 2]
+
+    def seconds():
         start = time.perf_counter()
-        call(data)
+        with time_limit(120 if ours else PEER_SECONDS):
+            call(data)
         return time.perf_counter() - start
 
-    def warm(call):
-        time.sleep(0.2)  # idle BLAS threads spin for a while
-        times = [seconds(call)]
-        while sum(times) < 0.7:
-            times.append(seconds(call))
-        return statistics.median(times)
+    with warnings.catch_warnings(action="ignore"):
+        first = seconds()
+        return first, median_time(seconds, 0.7)
 
-    with warnings.catch_warnings(action="ignore"), time_limit(120 * scale):
-        first, our_time, _ = seconds(ours), warm(ours), seconds(theirs)
-        return first, our_time, warm(theirs)
+
+def race(title, shape):
+    """The ratio, and the cells of its row."""
+    try:
+        first, ours = isolated(side, title, shape, True)
+    except (GaveUp, Crashed) as reason:
+        return 0, ["", "failed", str(reason), ""]
+    try:
+        theirs, bound = isolated(side, title, shape, False)[1], ""
+    except GaveUp:
+        theirs, bound = PEER_SECONDS, "over "
+    times = [bound + table.duration(theirs), table.duration(ours)]
+    return theirs / ours, [*times, f"{bound}{theirs / ours:.2f}x", table.duration(first)]
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.defaults", description=__doc__)
     parser.add_argument("words", nargs="*", help="time only the calls whose titles hold one of these")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiply the rows")
-    args, rows = parser.parse_args(), {}
+    parser.add_argument("--rows", type=int, default=1, help="multiply the rows")
+    parser.add_argument("--columns", type=int, default=1, help="multiply the columns")
+    args, rows = parser.parse_args(), []
     for title in (title for title in CALLS if any(word in title for word in args.words or [""])):
-        try:
-            first, ours, theirs = isolated(race, title, args.scale)
-        except (GaveUp, Crashed) as reason:
-            rows[0, title] = [title, "", "", "failed", str(reason), ""]
+        shape = (CALLS[title][0][0] * args.rows, CALLS[title][0][1] * args.columns)
+        if (args.rows > 1 and title in FIXED_ROWS) or (args.columns > 1 and title in FIXED_COLUMNS):
             continue
-        shape = f"{round(CALLS[title][0][0] * args.scale)} x {CALLS[title][0][1]}"
-        times = [table.duration(theirs), table.duration(ours), f"{theirs / ours:.2f}x", table.duration(first)]
-        rows[theirs / ours, title] = [title, shape, *times]
-        print(title, times[2], file=sys.stderr)
-    print(table.render(map(rows.get, sorted(rows)), ["Call", "X", "Peer's time", "jaxerm", "Ratio", "First call"]))
+        ratio, cells = race(title, shape)
+        rows.append((ratio, [title, "{} x {}".format(*shape), *cells]))
+        print(*rows[-1][1], sep=" | ", file=sys.stderr)
+    columns = ["Call", "X", "Peer's time", "jaxerm", "Ratio", "First call"]
+    print(table.render([cells for _, cells in sorted(rows)], columns))
 
 
 if __name__ == "__main__":

@@ -48,12 +48,16 @@ class Runner:
         return self._call(self.contestant.work or self.contestant.solve, tol, self.cap)[0]
 
     def warm(self, tol, budget=1.5):
-        """The median of as many calls as fill the budget, and of at least three unless they are long."""
-        time.sleep(0.2)  # idle BLAS threads spin for a while, and would take a core
-        times = []
-        while sum(times) < budget * (1 if len(times) >= 3 else 3):
-            times.append(self.work(tol))
-        return statistics.median(times)
+        return median_time(lambda: self.work(tol), budget)
+
+
+def median_time(timed, budget):
+    """Of as many calls as fill the budget, and of at least three unless they are long. Each returns its seconds."""
+    time.sleep(0.2)  # idle BLAS threads spin for a while, and would take a core
+    times = []
+    while sum(times) < budget * (1 if len(times) >= 3 else 3):
+        times.append(timed())
+    return statistics.median(times)
 
 
 def optimum(contestant, task, cap):

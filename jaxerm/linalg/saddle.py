@@ -17,7 +17,8 @@ from jaxerm.linalg.conjugate import Solution, conjugate_gradient
 from jaxerm.linalg.design import Design
 from jaxerm.linalg.gram import Curvature, full_gram, partial_gram, tiled
 from jaxerm.linalg.least_norm import triangular_factor
-from jaxerm.linalg.scalar import parts, repeat
+from jaxerm.linalg.panels import Panels
+from jaxerm.linalg.scalar import repeat
 from jaxerm.linalg.shards import shards_of
 
 _SIDE = 4000  # of the largest matrix that is factorised
@@ -79,20 +80,9 @@ def _by_columns(design: Design, rows: Array, columns: Array) -> Saddle:
 
 
 def _row_factor(design: Design, softness: Array, counted: Array, give: Array) -> Cholesky:
-    """The factor of 1 / D + A (1 / C) A', from a few columns at a time."""
-    batches = parts(design.width, max(2**18 // design.rows, design.rows))
-    size = parts(design.width, batches)
-
-    def panel(number: Array) -> Array:
-        some = number * size + jnp.arange(size, dtype=jnp.int32)
-        block = design.block(jnp.arange(design.rows, dtype=jnp.int32), jnp.minimum(some, design.width - 1))
-        roots = jnp.sqrt(softness.at[some].get(mode="fill", fill_value=0))
-        return jnp.where(counted[:, None], block.T * roots[None], 0)
-
-    def add(number: Array, gram: Array) -> Array:
-        return gram + jnp.inner(part := panel(number), part)
-
-    return _factor(repeat(batches, add, jnp.zeros((design.rows,) * 2, give.dtype)), give, panel, batches)
+    """The factor of 1 / D + A (1 / C) A'."""
+    panels = Panels(design, counted.astype(give.dtype), jnp.sqrt(softness))
+    return _factor(panels.row_gram(), give, panels.at, panels.count)
 
 
 def _factor(gram: Array, diagonal: Array, panel: Callable[[Array], Array], batches: int) -> Cholesky:

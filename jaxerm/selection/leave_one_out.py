@@ -18,6 +18,7 @@ from jaxerm.core.arrays import epsilon, index, is_traced, namespace, ratio, stac
 from jaxerm.core.repeat import advance
 from jaxerm.data.precision import snapshot
 from jaxerm.linalg.least_norm import significant
+from jaxerm.linalg.scalar import dot
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.holdout import row_scores
 from jaxerm.problem.linear import LinearObjective
@@ -223,9 +224,10 @@ class _Steps(NamedTuple):
             lambda z: z @ self.hessian + extra * (z @ self.bend), design, lambda _, b: b * gains, symmetric=True
         )
         reach = shares[:, :, None] * jnp.sum(solved[:, :, None] * design[:, None], axis=-1)
-        drift = jnp.einsum("ikl,il->ik", reach, slopes) + shares * (solved @ push) - solved @ gradient
+        drift = jnp.einsum("ikl,il->ik", reach, slopes) + shares * dot(solved, push) - dot(solved, gradient)
         identity = jnp.eye(problem.outputs, dtype=x.dtype)[None]
         rest = identity - reach @ self.curvature  # 1 less the row's leverage
-        settled = jnp.max(jnp.abs(jnp.linalg.inv(lax.stop_gradient(rest))), axis=(1, 2)) < epsilon(x) ** -0.6
-        moves = jnp.linalg.solve(jnp.where(settled[:, None, None], rest, identity), drift[:, :, None])[:, :, 0]
+        invert: Any = jnp.linalg.inv if problem.outputs > 1 else jnp.reciprocal
+        settled = jnp.max(jnp.abs(invert(lax.stop_gradient(rest))), axis=(1, 2)) < epsilon(x) ** -0.6
+        moves = jnp.sum(invert(jnp.where(settled[:, None, None], rest, identity)) * drift[:, None], axis=2)
         return moves + jnp.where(settled & self.complete, 0, jnp.nan)[:, None]

@@ -13,7 +13,7 @@ from jaxerm.linalg.cholesky import Cholesky
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
 from jaxerm.linalg.gram import Curvature, full_gram
 from jaxerm.linalg.least_norm import PseudoInverse, triangular_factor
-from jaxerm.linalg.scalar import parts, repeat
+from jaxerm.linalg.panels import Panels
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
@@ -83,7 +83,7 @@ def _by_columns(problem: LinearObjective, point: Point, ridges: Array, careful: 
 
 
 def _by_rows(problem: LinearObjective, point: Point, ridges: Array) -> Array:
-    """`_by_columns` for wide X, by the Woodbury identity on one eigendecomposition of its rows' Gram matrix.
+    """`_by_columns` for wide X, by the Woodbury identity on one factorisation of its rows' Gram matrix.
 
     That is stable only if no ridge is very weak. So weak ones are strengthened in it, and it preconditions conjugate
     gradients, which need just a step or two if none was.
@@ -93,23 +93,20 @@ def _by_rows(problem: LinearObjective, point: Point, ridges: Array) -> Array:
     base = jnp.maximum(jnp.min(ridges, axis=0), max(eps**0.5, 30 * eps * design.width) * norms)
     is_column = jnp.arange(design.width) < design.columns  # centring has parted the intercept from them
     inverse = jnp.where(is_column, 1 / base, 0)
-    size = min(design.width, max(design.rows, 2**18 // design.rows))
-
-    def add_columns(number: Array, gram: Array) -> Array:
-        columns = number * size + jnp.arange(size)
-        scales = jnp.sqrt(inverse).at[columns].get(mode="fill", fill_value=0)
-        block = root.T * design.block(jnp.arange(design.rows), columns) * scales[:, None]
-        return gram + block.T @ block
-
-    gram = repeat(parts(design.width, size), add_columns, jnp.zeros((design.rows,) * 2, x.dtype))
-    squares, basis = jnp.linalg.eigh(gram, symmetrize_input=False)
+    gram = Panels(design, root[:, 0], jnp.sqrt(inverse)).row_gram()
+    if len(ridges) > 1:
+        squares, basis = jnp.linalg.eigh(gram, symmetrize_input=False)
 
     def solve(ridge: Array) -> Array:
         strength = jnp.maximum(1, jnp.sum(ridge / norms) / jnp.sum(base / norms))
-        gains, diagonal = 1 / (jnp.maximum(squares, 0) + strength), (norms + ridge)[:, None]
+        diagonal = (norms + ridge)[:, None]
+        if len(ridges) > 1:
+            by_rows = lambda rows: basis @ (basis.T @ rows / (jnp.maximum(squares, 0) + strength)[:, None])
+        else:
+            by_rows = Cholesky.of(gram + strength * jnp.eye(len(gram), dtype=gram.dtype)).solve
 
         def precondition(left: Array) -> Array:
-            rows = basis @ (gains[:, None] * (basis.T @ (root * design.times(inverse[:, None] * left))))
+            rows = by_rows(root * design.times(inverse[:, None] * left))
             woodbury = inverse[:, None] * (left - design.transposed_times(root * rows)) / strength
             return jnp.where(is_column[:, None], woodbury, left)
 

@@ -120,7 +120,8 @@ def _renew(problem: LinearObjective, point: Point, state: State, window: Window,
         chosen = working_set.choose(problem, point, jnp.where(again & state.chosen.member, 1, near), least)
         return chosen if state.kept is None else chosen.seated_after(state.chosen)
 
-    if total <= len(state.gram) and (gram_cost(problem, total) <= lanes or total <= _FEW):  # choosing would cost more
+    few = total <= (4 * _FEW if quadratic else _FEW)  # the squared loss needs its Gram matrix only once
+    if total <= len(state.gram) and (gram_cost(problem, total) <= lanes or few):  # choosing would cost more
         chosen = working_set.everything(problem)
     else:
         chosen = lax.cond(rebuild, choose, lambda: state.chosen)

@@ -166,6 +166,14 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
     moving = face.moving & model.used
     descent = jnp.where(moving, -start.gradient - penalty.gradient(start.x), 0)
     curved = penalty.blocks is not None  # then the penalty's quadratic model is rough, and its prox is costly
+    steepness = jnp.abs(ratio(penalty.gradient(start.x), start.x))
+    across = jnp.where(moving & (start.x != 0), inverse_root * lax.rsqrt(model.diagonal + steepness), 0)
+
+    def precondition(descent: Array) -> Array:
+        """A norm curves steeply across a small group's coefficients, and not at all along them."""
+        if not curved:
+            return descent * inverse
+        return descent * inverse - across * penalty.curvature(start.x, across * descent)
 
     def on_face(descent: Array) -> Array:
         return jnp.max(jnp.abs(descent) * inverse_root * inverse_allowed)
@@ -182,8 +190,8 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
 
     def advance(slide: _Slide) -> _Slide:
         (x, gradient), descent = slide.at, slide.descent
-        energy = jnp.sum(descent * descent * inverse)
-        direction = descent * inverse + ratio(energy, slide.energy) * slide.direction
+        energy = jnp.sum(descent * (steepest := precondition(descent)))
+        direction = steepest + ratio(energy, slide.energy) * slide.direction
         product = model.times(direction)
         whole = product + penalty.curvature(start.x, direction)
         edge = jnp.where(direction > 0, face.upper, face.lower)
