@@ -28,13 +28,18 @@ def polynomial(X: Any, degree: int = 2, gamma: Any = 1.0, coef0: Any = 1.0) -> A
     kernel = Polynomial(degree, gamma, coef0)
     X, xp = _checked(X, kernel, math.comb(np.shape(X)[-1] + kernel.degree, kernel.degree))
     gamma = 1 / X.shape[1] if gamma is None else kernel.gamma
-    level = xp.full((len(X), 1), xp.sqrt(coef0), X.dtype)
-    factors = xp.concatenate([level, X * xp.sqrt(xp.asarray(gamma, X.dtype)).reshape(1, -1)], axis=1)
-    monomials = np.array(list(itertools.combinations_with_replacement(range(factors.shape[1]), kernel.degree)))
+    level = xp.full((1, len(X)), xp.sqrt(coef0), X.dtype)
+    factors = xp.concatenate([level, X.T * xp.sqrt(xp.asarray(gamma, X.dtype)).reshape(-1, 1)]).copy()  # in C order
+    monomials = np.array(list(itertools.combinations_with_replacement(range(len(factors)), kernel.degree)))
     # A factor's k-th appearance divides the number of orderings by k.
     appearances = np.tril(monomials[:, :, None] == monomials[:, None]).sum(axis=2)
     orderings = np.prod(np.arange(1, kernel.degree + 1) / appearances, axis=1)
-    return math.prod((factors[:, column] for column in monomials.T), start=np.sqrt(orderings).astype(X.dtype)[None])
+    first, *others = monomials.T
+    products = factors[first]
+    for factor in others:
+        products *= factors[factor]
+    products *= np.sqrt(orderings).astype(X.dtype)[:, None]
+    return products.T
 
 
 def random_fourier(X: Any, count: int = 100, gamma: Any = None, *, key: Array | None = None) -> Any:

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxerm.linalg.design import Design
 from jaxerm.linalg.scalar import parts, repeat
@@ -28,9 +29,17 @@ class Panels(NamedTuple):
         return block.T * self.column_factors.at[some].get(mode="fill", fill_value=0)[None] * self.row_factors[:, None]
 
     def row_gram(self) -> Array:
-        """The matrix times its transpose."""
+        """The matrix times its transpose, from one triangle of tiles."""
+        rows = self.design.rows
+        side = parts(rows, tiles := min(parts(rows, 128), 8))
+        below, beside = np.tril_indices(tiles)
 
-        def add(number: Array, gram: Array) -> Array:
-            return gram + jnp.inner(panel := self.at(number), panel)
+        def add(number: Array, sums: Array) -> Array:
+            bands = jnp.pad(self.at(number), ((0, tiles * side - rows), (0, 0))).reshape(tiles, side, -1)
+            return sums + lax.map(lambda pair: jnp.inner(bands[pair[0]], bands[pair[1]]), (below, beside))
 
-        return repeat(self.count, add, jnp.zeros((self.design.rows,) * 2, self.column_factors.dtype))
+        sums = repeat(self.count, add, jnp.zeros((len(below), side, side), self.column_factors.dtype))
+        gram = (
+            jnp.zeros((tiles, tiles, side, side), sums.dtype).at[beside, below].set(sums.mT).at[below, beside].set(sums)
+        )
+        return gram.swapaxes(1, 2).reshape(tiles * side, -1)[:rows, :rows]
