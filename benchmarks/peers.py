@@ -130,7 +130,8 @@ def celer_path(task, **tol):
     import celer
 
     X, y, answer = _centred(task)
-    return answer(celer.celer_path(X, y, "lasso", alphas=task.lams, max_iter=1000, prune=True, **tol)[1].T)
+    lams = task.lams.astype(X.dtype)
+    return answer(celer.celer_path(X, y, "lasso", alphas=lams, max_iter=1000, prune=True, **tol)[1].T)
 
 
 def glum_fit(task, tol=None):

@@ -72,7 +72,7 @@ class Newton(Solver):
         if problem.opaque:  # nothing says how long its Hessian stays good
             return stack_one(new), state._replace(upkeep=state.upkeep.after_step(due, jnp.ones_like(length), length))
 
-        step, new_gradient = new.x - point.x, problem.total_gradient(new)
+        design, step, new_gradient = problem.design, new.x - point.x, problem.total_gradient(new)
         change = jnp.where(above_rounding(problem, point, new), new.gradient - point.gradient, 0)
         hessian = secant_update(hessian, step, hessian @ step, change)
         decrement = jnp.vdot(new_gradient, factor.solve(new_gradient))
@@ -80,7 +80,8 @@ class Newton(Solver):
         slow = due & (window.tries > 1) & ((length < 1) | (contraction > 0.25))
         # Once the scores have settled, another Hessian would be much the same, and would lose the updates.
         settled = jnp.max(jnp.abs(new.scores - point.scores)) < 0.25
-        charge = jnp.where(settled & (contraction < 0.05) & (share < 1), 0, 1)
+        factorising = size * design.width * (size / 75 + 5) / design.matrix.size  # in gradients
+        charge = jnp.where(settled & (contraction < 0.05) & (share < 1), 0, 1 + factorising)
         upkeep = state.upkeep.after_step(due, charge, length)
 
         # A sample's Hessian times its share is below the whole one, which bounds the gap.

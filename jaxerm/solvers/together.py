@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxerm.core.arrays import by_row, index, stack_one
 from jaxerm.core.component import Condition, static
+from jaxerm.core.lanes import when
 from jaxerm.problem.objective import Point
 from jaxerm.solvers.base import Solver, Window, positive_integers
 from jaxerm.solvers.driver import over_window
@@ -81,8 +82,12 @@ class Together(Solver):
         source = jnp.minimum(jnp.sum(state.lams[None] > window.lams[:, None], axis=1), len(window.lams) - 1)
         points, states = index((state.points, state.states), source)
         spoiled = ~jnp.isfinite(points.value) & (state.lams[source] != window.lams)  # a failed lane seeds no other
-        afresh = stack_one((point, self.solver.init(problem, point)))
-        lanes = jax.tree.map(lambda new, old: jnp.where(by_row(spoiled, old), new, old), afresh, (points, states))
+
+        def renewed() -> tuple[Point, Any]:
+            afresh = stack_one((point, self.solver.init(problem, point)))
+            return jax.tree.map(lambda new, old: jnp.where(by_row(spoiled, old), new, old), afresh, (points, states))
+
+        lanes = when(jnp.any(spoiled), renewed, (points, states))
 
         def step(lam: Array, point: Point, own: Any) -> tuple[Point, Any]:
             points, own = self.solver.step_window(problem, point, own, Window(lam[None], state.steps + 1, window.key))
