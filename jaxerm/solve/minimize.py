@@ -22,7 +22,7 @@ from jaxerm.solve.restate import is_restated, solve_restated
 from jaxerm.solve.run import run_task
 from jaxerm.solve.stand_in import is_worth_condensing, on_own_rows, stand_ins
 from jaxerm.solve.streaming import solve_stream
-from jaxerm.solve.task import Result
+from jaxerm.solve.task import Result, Task
 from jaxerm.solvers import Solver
 
 
@@ -106,12 +106,12 @@ def solve_at(risk: Risk, lams: Any, solver: Solver | None = None, **keywords: An
     elif callable(lams) and (solver.stochastic or not risk.model.keeps_precision):
         raise ValueError("A default grid needs a linear model and a solver that converges. Pass lams.")
     task, precision = make_task(risk, lams, solver, options)
+    if single and not precision.traced and options.record is False:
+        task = task._with(solver=task.solver.hopeful(risk))
 
     output = run_task(task, lams, single, precision, options)
-    if task.held and _lacks_only_a_certificate(output.result, task.tol):
-        output = run_task(
-            task._with(held=False), lams, single, precision, options
-        )  # a very weak penalty is as good as none
+    if (thorough := _second_attempt(task, output.result)) is not None:
+        output = run_task(task := thorough, lams, single, precision, options)
     fit = as_fit(risk, solver, output, precision)
     if not precision.traced:
         fit = fit.trimmed()
@@ -119,7 +119,15 @@ def solve_at(risk: Risk, lams: Any, solver: Solver | None = None, **keywords: An
     return output.lams, fit
 
 
-def _lacks_only_a_certificate(result: Result, tol: Any) -> bool:
+def _second_attempt(task: Task, result: Result) -> Task | None:
+    """A direct call first compiles only what usually suffices. If that fell short, this is the task with the rest."""
+    if not task.held and task.solver.fallback is None:
+        return None
     code = np.asarray(result.code)
     unfinished = (code == Status.STALLED) | (code == Status.MAX_STEPS)
-    return bool(unfinished.any() and np.any(unfinished & (np.asarray(result.residual) <= np.asarray(tol))))
+    if not unfinished.any():
+        return None
+    if task.solver.fallback is not None:
+        return task._with(solver=task.solver.fallback)
+    lacks_only_a_certificate = np.any(unfinished & (np.asarray(result.residual) <= np.asarray(task.tol)))
+    return task._with(held=False) if lacks_only_a_certificate else None  # a very weak penalty is as good as none

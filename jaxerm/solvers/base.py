@@ -53,6 +53,15 @@ class Solver(Component):
         """The solver with the defaults that depend on the risk filled in."""
         return self
 
+    def hopeful(self, risk: Risk) -> "Solver":
+        """A variant that compiles less and is usually enough. A direct call can afford to try it first."""
+        return self
+
+    @property
+    def fallback(self) -> "Solver | None":
+        """What takes over if a `hopeful` solver stalls."""
+        return None
+
     def program_obstacles(self, program: Program) -> Iterable[str]:
         """`obstacles`, for a program."""
         if self.needs_risk:

@@ -100,7 +100,7 @@ class DualObjective(KernelObjective):
         return self.balanced(jnp.clip(unknowns, self.heights.breaks[-1], self.heights.breaks[0]))
 
     def certify(self, point: Any, effort: Array, bound: Array | None = None) -> Verdict:
-        """Rounding in the scores is forgiven, and added to the gap, unless it is large enough to hide a poor fit."""
+        """The scores' rounding is added to the gap. It is forgiven unless it could hide a poor fit, or tol is finer."""
         assert self.heights is not None
         (kinks, breaks), u, level, noise = self.heights, point.x[:-1], point.x[-1:], self.rounding(point)
         rising, falling = self.pulls(u, point.image)
@@ -110,7 +110,7 @@ class DualObjective(KernelObjective):
         blur = jnp.sum(jnp.where(near, (breaks[:-1] - breaks[1:]) * noise[None], 0))
         gap = self._gap(point) + jnp.sum(jnp.abs(level * jnp.sum(u, axis=0, keepdims=True)))
         optimal = (residual <= self.tol) & (gap <= self.tol * self.scale + blur)
-        optimal &= blur <= jnp.maximum(self.tol, epsilon(u) ** 0.4) * self.scale
+        optimal &= blur <= jnp.maximum(self.tol, (self.tol > 30 * epsilon(u)) * epsilon(u) ** 0.4) * self.scale
         return Verdict(residual, gap + blur, optimal, jnp.array(False), jnp.int32(0))
 
 

@@ -1,5 +1,6 @@
 """The interior point method for a linear model whose loss is piecewise linear."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,9 +8,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxerm.core.arrays import select, stack_one
+from jaxerm.core.component import static
+from jaxerm.penalties import Penalty
 from jaxerm.problem.kinked.objective import KinkedObjective
 from jaxerm.problem.kinked.piecewise import Piecewise, Solution
 from jaxerm.problem.objective import Point
+from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, Window
 from jaxerm.solvers.interior import screen
 from jaxerm.solvers.interior.pairs import Pairs
@@ -26,7 +30,7 @@ class _Screening(NamedTuple):
 
 
 class _State(NamedTuple):
-    walk: Walk
+    walk: Walk | None
     walking: Array
     screening: _Screening | None
 
@@ -36,23 +40,24 @@ class _Plan(NamedTuple):
 
     lasso: bool
     bounded: bool
-    room: int | None
+    room: int | None  # for screening
+    walks: bool
     tol: Array
 
     @classmethod
-    def of(cls, problem: KinkedObjective) -> "_Plan":
-        terms = problem.penalty.penalty.terms
-        bounded = any(term.constraint for term in terms)
-        room = None if bounded else screen.capacity(problem.design, len(problem.pieces.kinks))
-        return cls(any(not (term.quadratic or term.constraint) for term in terms), bounded, room, problem.tol)
+    def of(cls, problem: KinkedObjective, solver: "KinkedInteriorPoint") -> "_Plan":
+        terms, design = problem.penalty.penalty.terms, problem.design
+        lasso, bounded = any(not (term.quadratic or term.constraint) for term in terms), _is_bounded(terms)
+        room = screen.capacity(design.values, design.width, len(problem.pieces.kinks))
+        return cls(lasso, bounded, room if solver.screens and not bounded else None, solver.walks, problem.tol)
 
     def pairs(self, problem: Piecewise) -> Pairs:
         return Pairs.of(problem, self.lasso, self.bounded)
 
     def blank(self, problem: Piecewise, at: Solution) -> _State:
         """A state of the right shapes. The first step at each strength fills it."""
-        walk = jax.eval_shape(lambda: begin(self.pairs(problem), at.x, at.scores, problem.spread))
-        walk = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), walk)
+        start = lambda: begin(self.pairs(problem), at.x, at.scores, problem.spread) if self.walks else None
+        walk = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), jax.eval_shape(start))
         sketch, distances = screen.Sketch(at.x, at.scores, problem.spread), jnp.zeros(at.slopes.shape, jnp.float32)
         return _State(
             walk, jnp.array(False), None if self.room is None else _Screening(sketch, distances, jnp.array(True))
@@ -69,6 +74,8 @@ class _Plan(NamedTuple):
         )
 
     def _walk(self, problem: Piecewise, at: Solution, state: _State) -> tuple[Solution, _State]:
+        if state.walk is None:
+            return at, state
         pairs = self.pairs(problem)
         walk = lax.cond(state.walking, lambda: state.walk, lambda: begin(pairs, at.x, at.scores, _reach(problem, at)))
         walk, best, _ = stride(pairs, walk, self.tol)
@@ -101,6 +108,10 @@ class _Plan(NamedTuple):
         )[1:3]
 
 
+def _is_bounded(terms: Iterable[Penalty]) -> bool:
+    return any(term.constraint for term in terms)
+
+
 def _reach(problem: Piecewise, at: Solution) -> Array:
     """How far the scores may have to move."""
     distance = jnp.sum(problem.rises * jnp.abs(at.scores[None] - problem.pieces.kinks)) / jnp.sum(problem.rises)
@@ -110,19 +121,31 @@ def _reach(problem: Piecewise, at: Solution) -> Array:
 class KinkedInteriorPoint(Solver):
     """Steps each output that is not yet optimal."""
 
+    screens: bool = static(default=True)
+    walks: bool = static(default=True)  # on all rows
+
     max_steps = 300
-    patience = 60
+    patience = property(lambda self: 60 if self.walks else _ROUNDS)  # type: ignore[assignment]
 
     @property
     def name(self) -> str:
         return "InteriorPoint"
 
+    def hopeful(self, risk: Risk) -> Solver:
+        bounded = risk.penalty is not None and _is_bounded(risk.penalty.terms)
+        screens = risk.outputs == 1 and not bounded and screen.capacity(risk.X, risk.X.shape[1] + 1, 1)
+        return self._with(walks=not screens)
+
+    @property
+    def fallback(self) -> Solver | None:
+        return None if self.walks else KinkedInteriorPoint(screens=False)
+
     def init(self, problem: KinkedObjective, point: Point) -> Any:
-        return problem.each_output(_Plan.of(problem).blank, problem.solutions(point))
+        return problem.each_output(_Plan.of(problem, self).blank, problem.solutions(point))
 
     def step_window(self, problem: KinkedObjective, point: Point, state: Any, window: Window) -> tuple[Point, Any]:
         problem = problem.at(window.lams[0])
-        plan = _Plan.of(problem)
+        plan = _Plan.of(problem, self)
 
         def step(own: Piecewise, at: Solution, state: _State) -> tuple[Solution, _State]:
             def advance() -> tuple[Solution, _State]:

@@ -5,7 +5,7 @@ linear, and that sum is bounded below by 0 like the terms. So the small problem 
 whole problem's if no term has changed sides.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -22,15 +22,11 @@ _NEWTON_STEPS = 30
 _LENGTHS = (0, 0.01, 0.05, 0.25, 0.6, 1, 1.6, 4)  # at which a line search reads the slope
 
 
-def capacity(design: Design, terms: int) -> int | None:
+def capacity(X: Any, width: int, terms: int) -> int | None:
     """How many terms the small problem has, or None if it would save too little."""
-    room = 10 * design.width + 200 + design.rows // 200
-    pays = (
-        design.rows * terms >= 3 * room
-        and design.rows * (design.width**2 + 300) >= _WORTHWHILE
-        and design.width <= 1000
-    )
-    return room if pays and shards_of(design.values) == 1 else None
+    room = 10 * width + 200 + len(X) // 200
+    pays = len(X) * terms >= 3 * room and len(X) * (width**2 + 300) >= _WORTHWHILE and width <= 1000
+    return room if pays and shards_of(X) == 1 else None
 
 
 class Sketch(NamedTuple):
