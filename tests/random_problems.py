@@ -42,8 +42,9 @@ LOSSES = {
     ),
 }
 L1_RATIOS = {"None": None, "L1": 1.0, "L2": 0.0}
-SHAPES = {"tall": (80, 10), "wide": (16, 120)}
-KINDS = list(itertools.product(LOSSES, L1_RATIOS, SHAPES))
+SHAPES = {"tall": (80, 10), "wide": (16, 120), "long": (12_000, 8), "broad": (60, 900)}
+KINDS = list(itertools.product(LOSSES, L1_RATIOS, ["tall", "wide"]))
+LARGE_KINDS = list(itertools.product(LOSSES, L1_RATIOS, ["long", "broad"]))  # for samples, screens and working sets
 
 
 class Problem(NamedTuple):
@@ -113,7 +114,7 @@ class Problem(NamedTuple):
 
 def draw(loss, penalty, shape, dtype, seed):
     """Each of the troubles comes by chance, so that they also come together."""
-    random, (n, p) = np.random.default_rng([seed, KINDS.index((loss, penalty, shape))]), SHAPES[shape]
+    random, (n, p) = np.random.default_rng([seed, (KINDS + LARGE_KINDS).index((loss, penalty, shape))]), SHAPES[shape]
     happens = lambda: random.random() < 0.35
     X = random.standard_t(1.5, (n, p)) if happens() else random.normal(size=(n, p))
     if happens():  # nearly collinear
@@ -158,8 +159,9 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--large", action="store_true", help="take the large shapes")
     args, counts = parser.parse_args(), collections.Counter()
-    for kind, seed in itertools.product(KINDS, range(args.seed, args.seed + args.count)):
+    for kind, seed in itertools.product(LARGE_KINDS if args.large else KINDS, range(args.seed, args.seed + args.count)):
         counts[found := verdict(draw(*kind, args.dtype, seed), args.dtype)] += 1
         if found not in ("converged", "no minimiser"):
             print(*kind, seed, found, flush=True)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxerm.families.base import Family
 from jaxerm.families.links import Identity, Link, as_link
-from jaxerm.losses.arrays import EDGE, floats, weighted_mean
+from jaxerm.losses.arrays import EDGE, floats, guarded, weighted_mean
 
 
 class LinkedFamily(Family):
@@ -84,11 +84,9 @@ class LinkedFamily(Family):
         return 0.0 if self.positive or self._link.name == "sqrt" else -math.inf, 1.0 if self.below_one else math.inf
 
     def _guard(self, formula: Callable[[Array], Array], fill: float, score: Array, y: Array | None = None) -> Array:
-        """formula(score) inside the domain and `fill` outside it. A NaN score goes through."""
         if self._has_default_link or self._link.below_one:  # every score is inside
             return formula(score)
-        keep = self._inside(score, y) | jnp.isnan(score)
-        return jnp.where(keep, formula(jnp.where(keep, score, self._link.interior(score.dtype))), fill)
+        return guarded(formula, score, self._inside(score, y), self._link.interior(score.dtype), fill)
 
     @property
     def convex(self) -> bool:

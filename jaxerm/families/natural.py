@@ -14,7 +14,7 @@ from jaxerm.core.function import UserFunction
 from jaxerm.families import search
 from jaxerm.families.base import Family
 from jaxerm.families.special import derivative
-from jaxerm.losses.arrays import EDGE, floats, like, weighted_mean
+from jaxerm.losses.arrays import EDGE, floats, guarded, like, weighted_mean
 
 Function = Callable[[Array], ArrayLike]
 Interval = tuple[ArrayLike | None, ArrayLike | None]
@@ -89,9 +89,7 @@ class NaturalExponential(Family):
         return jax.lax.stop_gradient(scores[jnp.argmax(self._inside(scores))])
 
     def _guard(self, formula: Callable[[Array], Array], fill: float, score: Array) -> Array:
-        """formula(score) inside the domain and `fill` outside it. A NaN score goes through."""
-        keep = self._inside(score) | jnp.isnan(score)
-        return jnp.where(keep, formula(jnp.where(keep, score, self._interior(score.dtype))), fill)
+        return guarded(formula, score, self._inside(score), self._interior(score.dtype), fill)
 
     def __call__(self, score: Array, y: Array) -> Array:
         score, y = floats(score, y)

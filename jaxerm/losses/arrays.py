@@ -1,5 +1,7 @@
 """Small array helpers that losses and families share."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -22,3 +24,9 @@ def like(setting: ArrayLike, score: Array) -> Array:
 def weighted_mean(y: Array, weights: Array) -> Array:
     """The mean of each column of `y`, for weights of shape (n, 1) that sum to one."""
     return jnp.sum(weights * y, axis=0)
+
+
+def guarded(formula: Callable[[Array], Array], score: Array, inside: Array, interior: ArrayLike, fill: float) -> Array:
+    """formula(score) inside its domain and `fill` outside it, with a finite derivative. A NaN score goes through."""
+    keep = inside | jnp.isnan(score)
+    return jnp.where(keep, formula(jnp.where(keep, score, interior)), fill)

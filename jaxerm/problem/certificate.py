@@ -143,8 +143,10 @@ def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Arr
         return penalty.prox(x + pull * step, step)
 
     beyond = jnp.abs(reach(pull) - x) * slight  # how far the pull is outside the conjugate's domain
-    costly = beyond * (beyond * step) > _negligible(problem, x)
-    shrink = 1 - jnp.minimum(jnp.max(jnp.where(costly, ratio(beyond, jnp.abs(pull)), 0)), 1)
+    costs = beyond * (beyond * step)
+    shrink = 1 - jnp.minimum(jnp.max(jnp.where(costs > _negligible(problem, x), ratio(beyond, jnp.abs(pull)), 0)), 1)
+    # One entry of mere rounding must not undo the dual point, if all of them together can be afforded.
+    shrink = jnp.where((shrink < 0.99) & (jnp.sum(costs) < 2 * problem.tol * problem.scale), 1, shrink)
     z = reach(shrink * pull)
     terms = (shrink * pull - slight * (z - x) / 2) * (z - x)
     if dual.slack is not None:

@@ -1,5 +1,8 @@
 """Which solver serves a problem, and to what tolerance."""
 
+from collections.abc import Callable, Iterable
+from typing import Any
+
 import numpy as np
 
 from jaxerm.core.function import LibraryFunction
@@ -21,6 +24,7 @@ from jaxerm.solvers import (
     Solver,
     Together,
 )
+from jaxerm.solvers.wide_newton import is_wide
 
 
 def choose_solver(risk: Risk) -> Solver:
@@ -53,7 +57,8 @@ def _best_alone(risk: Risk) -> Solver:
     if ridge and side <= 5000 and not any(Direct().obstacles(risk)):
         return Direct()
     if risk.penalty is None or risk.penalty.smooth:
-        return Newton() if risk.unknowns <= min(2000, max(500, 2 * risk.target.size)) else LBFGS()
+        small = len(risk.X) <= 1000 if is_wide(risk) else risk.unknowns <= min(2000, max(500, 2 * risk.target.size))
+        return Newton() if small else LBFGS()
     # Only a CPU is quick at scalar loops, but without convexity they also find lower stationary points.
     return FISTA() if accelerated() and risk.penalty.convex else CoordinateDescent()
 
@@ -62,15 +67,23 @@ def checked_solver(risk: Risk, solver: Solver | None) -> Solver:
     """The solver that the user named, if it can serve, or else the one chosen."""
     if solver is None:
         return choose_solver(risk)
+
+    def obstacles(solver: Solver) -> Iterable[str]:
+        if not solver.shardable and is_split(risk.X):
+            raise ValueError(f"solver={solver!r} needs all rows on one device, but they are sharded. Leave it out.")
+        return solver.obstacles(risk)
+
+    return admitted(solver, obstacles, lambda: choose_solver(risk))
+
+
+def admitted(solver: Any, obstacles: Callable[[Solver], Iterable[str]], best: Callable[[], Solver]) -> Solver:
+    """The user's solver, unless it has an obstacle. The error then names the `best`."""
     if not isinstance(solver, Solver):
-        raise ValueError(f"solver must be a solver such as solvers.Newton(), or be left out, but is {solver!r}.")
+        raise ValueError(f"solver must be a solver such as solvers.LBFGS(), or be left out, but is {solver!r}.")
     enforce(on_host(solver).conditions())
-    if not solver.shardable and is_split(risk.X):
-        raise ValueError(f"solver={solver!r} needs all rows on one device, but they are sharded. Leave `solver` out.")
-    for obstacle in solver.obstacles(risk):
+    for obstacle in obstacles(solver):
         raise ValueError(
-            f"solver={solver!r} {obstacle}. "
-            f"Leave out `solver` to have one chosen, or pass solvers.{choose_solver(risk)!r}."
+            f"solver={solver!r} {obstacle}. Leave out `solver` to have one chosen, or pass solvers.{best()!r}."
         )
     return solver
 

@@ -9,11 +9,10 @@ from jax import Array, lax
 
 from jaxerm.core.arrays import epsilon
 from jaxerm.core.lanes import when
+from jaxerm.linalg import woodbury
 from jaxerm.linalg.cholesky import Cholesky
-from jaxerm.linalg.conjugate import Solution, conjugate_gradient
 from jaxerm.linalg.gram import Curvature, full_gram
 from jaxerm.linalg.least_norm import PseudoInverse, triangular_factor
-from jaxerm.linalg.panels import Panels
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Point
 from jaxerm.problem.risk import Risk
@@ -83,41 +82,21 @@ def _by_columns(problem: LinearObjective, point: Point, ridges: Array, careful: 
 
 
 def _by_rows(problem: LinearObjective, point: Point, ridges: Array) -> Array:
-    """`_by_columns` for wide X, by the Woodbury identity on one factorisation of its rows' Gram matrix.
-
-    That is stable only if no ridge is very weak. So weak ones are strengthened in it, and it preconditions conjugate
-    gradients, which need just a step or two if none was.
-    """
-    design, eps, root = problem.design, epsilon(point.x), jnp.sqrt(problem.rows.weights)
-    x, norms = point.x.reshape(design.width, -1), design.all_norms
-    base = jnp.maximum(jnp.min(ridges, axis=0), max(eps**0.5, 30 * eps * design.width) * norms)
-    is_column = jnp.arange(design.width) < design.columns  # centring has parted the intercept from them
-    inverse = jnp.where(is_column, 1 / base, 0)
-    gram = Panels(design, root[:, 0], jnp.sqrt(inverse)).row_gram()
+    """`_by_columns` for wide X, from one factorisation of its rows' Gram matrix."""
+    design, roots, norms = problem.design, jnp.sqrt(problem.rows.weights), problem.design.all_norms
+    x, base = point.x.reshape(design.width, -1), woodbury.strengthened(jnp.min(ridges, axis=0), norms)
+    gram = woodbury.row_gram(design, roots, base)
     if len(ridges) > 1:
         squares, basis = jnp.linalg.eigh(gram, symmetrize_input=False)
 
     def solve(ridge: Array) -> Array:
-        strength = jnp.maximum(1, jnp.sum(ridge / norms) / jnp.sum(base / norms))
-        diagonal = (norms + ridge)[:, None]
+        growth = jnp.maximum(1, jnp.sum(ridge / norms) / jnp.sum(base / norms))
         if len(ridges) > 1:
-            by_rows = lambda rows: basis @ (basis.T @ rows / (jnp.maximum(squares, 0) + strength)[:, None])
+            by_rows = lambda rows: basis @ (basis.T @ rows / (jnp.maximum(squares, 0) / growth + 1)[:, None])
         else:
-            by_rows = Cholesky.of(gram + strength * jnp.eye(len(gram), dtype=gram.dtype)).solve
-
-        def precondition(left: Array) -> Array:
-            rows = by_rows(root * design.times(inverse[:, None] * left))
-            woodbury = inverse[:, None] * (left - design.transposed_times(root * rows)) / strength
-            return jnp.where(is_column[:, None], woodbury, left)
-
-        def apply(step: Array) -> tuple[Array, None]:
-            return design.transposed_times(root**2 * design.times(step)) + (ridge + eps * norms)[:, None] * step, None
-
+            by_rows = Cholesky.of(gram / growth + jnp.eye(len(gram), dtype=gram.dtype)).solve
         right = -point.gradient.reshape(x.shape) - ridge[:, None] * x
-        enough = jnp.maximum(eps**1.5 * jnp.sum(right**2 / diagonal), eps * problem.tol * problem.scale / 100)
-        start = Solution(jnp.zeros_like(x), right, None)
-        return conjugate_gradient(
-            apply, start, precondition, lambda now: jnp.sum(now.residual**2 / diagonal) > enough, limit=200
-        ).x
+        negligible = epsilon(x) * problem.tol * problem.scale / 100
+        return woodbury.Woodbury(design, roots, growth * base, by_rows).solve(ridge, right, norms, negligible)
 
     return over_window(solve, ridges)

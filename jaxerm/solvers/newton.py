@@ -18,6 +18,7 @@ from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, Window, needs_linear_model, needs_matrix, needs_smoothness
 from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_update
 from jaxerm.solvers.line_search import line_search
+from jaxerm.solvers.wide_newton import WideNewton, is_wide
 
 _ROWS_PER_UNKNOWN = 100  # in a sample, which then gives the Hessian to about a tenth
 _JITTER = 10  # roundings added to the scaled Hessian's diagonal
@@ -46,7 +47,10 @@ class Newton(Solver):
     def obstacles(self, risk: Risk) -> Iterable[str]:
         yield from needs_linear_model(risk)
         yield from needs_smoothness(risk)
-        yield from needs_matrix(risk.unknowns)
+        yield from needs_matrix(len(risk.X) if is_wide(risk) else risk.unknowns)
+
+    def bound(self, risk: Risk) -> Solver:
+        return WideNewton() if is_wide(risk) else self
 
     def program_obstacles(self, program: Program) -> Iterable[str]:
         yield from super().program_obstacles(program)

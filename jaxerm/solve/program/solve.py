@@ -6,12 +6,12 @@ import numpy as np
 
 from jaxerm.core.function import Staged
 from jaxerm.core.platform import accelerated
-from jaxerm.data.checks import enforce, on_host
 from jaxerm.data.precision import Precision, snapshot
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.program.fit import ProgramFit
 from jaxerm.problem.program.program import Program
 from jaxerm.solve.boundary import Output
+from jaxerm.solve.choice import admitted
 from jaxerm.solve.options import Options, limits
 from jaxerm.solve.program.failure import raise_for_failure
 from jaxerm.solve.program.task import ProgramTask
@@ -35,15 +35,7 @@ def choose_solver(program: Program) -> Solver:
 def checked_solver(program: Program, solver: Solver | None) -> Solver:
     if solver is None:
         return choose_solver(program)
-    if not isinstance(solver, Solver):
-        raise ValueError(f"solver must be a solver such as solvers.LBFGS(), or be left out, but is {solver!r}.")
-    enforce(on_host(solver).conditions())
-    for obstacle in solver.program_obstacles(program):
-        raise ValueError(
-            f"solver={solver!r} {obstacle}. "
-            f"Leave out `solver` to have one chosen, or pass solvers.{choose_solver(program)!r}."
-        )
-    return solver
+    return admitted(solver, lambda solver: solver.program_obstacles(program), lambda: choose_solver(program))
 
 
 def default_tol(dtype: np.dtype) -> float:
