@@ -14,6 +14,18 @@ def test_defaults_reach_the_optimum_or_find_that_there_is_none(kind):
 @pytest.mark.parametrize(
     "problem",
     [
+        *(("Poisson", "L2", "broad", "float64", seed) for seed in (0, 1, 12)),  # equal rows, and a weak ridge
+        ("Squared", "L2", "broad", "float64", 10),
+        ("Squared", "None", "broad", "float32", 21),  # rounding in one entry of the dual point
+    ],
+)
+def test_broad_problems_with_equal_rows_converge(problem):
+    assert verdict(draw(*problem), problem[3]) == "converged"
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
         ("Logistic", "None", "tall", "float64", 70),  # nearly collinear columns dwarf the one that runs off
         ("Logistic", "None", "tall", "float64", 91),  # and two others are equal
         ("Logistic", "None", "tall", "float64", 88),  # the coefficient that runs off still has the other sign

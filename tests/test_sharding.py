@@ -69,6 +69,17 @@ def test_a_sharded_fit_is_the_whole_one_and_only_parameters_cross_devices(risk, 
     np.testing.assert_allclose(scores(compiled(sharded)), scores(solve(risk)), atol=1e-6)
 
 
+@slow
+@pytest.mark.parametrize(
+    ("loss", "columns", "solver"), [(losses.Hinge(), 3, None), (losses.Logistic(), 40, solvers.LBFGS())]
+)
+def test_other_solvers_take_sharded_rows(loss, columns, solver):
+    wider = np.random.default_rng(1).normal(size=(400, columns)) + y[:400, None] / 3
+    risk = erm.Risk(wider, bits[:400], loss=loss, penalty=penalties.L2(0.01))
+    whole = erm.minimize(risk).params.coef
+    np.testing.assert_allclose(erm.minimize(erm.shard(risk), solver).params.coef, whole, atol=1e-7)
+
+
 def test_rows_that_the_mesh_does_not_divide_are_padded():
     risk = erm.Risk(X[:101], y[:101], penalty=penalties.L2(0.1))
     sharded = erm.shard(risk)

@@ -36,6 +36,12 @@ def test_the_svm_is_libsvms(lam):
     assert 0 <= fit.gap < 1e-9 and risk.objective(fit.params) == pytest.approx(fit.objective, abs=1e-12)
 
 
+def test_float32_claims_no_tol_that_rounding_rules_out():
+    risk = machine(lam=1e-4, X=Z.astype(np.float32))
+    assert erm.minimize(risk).objective == pytest.approx(erm.minimize(machine(lam=1e-4)).objective, abs=1e-5)
+    assert not erm.minimize(risk, tol=1e-7, strict=False).converged
+
+
 def test_kkt_gives_the_table_of_complementary_slackness():
     fit = erm.minimize(risk := machine())
     report, margins = erm.kkt(risk, fit), (2 * bits - 1) * fit.decision_function(Z)

@@ -157,6 +157,36 @@ def test_wide_ridge_matches_the_closed_form_for_several_targets():
     assert_allclose(flat(fit), ridge(X, targets, 0.05), atol=1e-10)
 
 
+def correlated(rows, columns, decades):
+    """Columns with a common factor, in units that span some decades, and a noisy score of the first few."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(rows, columns)) + random.normal(size=(rows, 1))
+    return X * 10 ** random.uniform(-decades / 2, decades / 2, columns), X[:, :3].sum(axis=1) + random.normal(size=rows)
+
+
+@pytest.mark.parametrize(
+    ("solver", "intercept", "most_steps"), [(None, True, 30), (None, False, 30), (LBFGS(), True, 1000)], ids=repr
+)
+def test_a_wide_logistic_ridge_path_takes_unequal_units(solver, intercept, most_steps):
+    X, score = correlated(60, 700, 6)
+    risk = erm.Risk(X, score > 0, model=Linear(intercept), loss=Logistic(), penalty=L2(1.0))
+    path = erm.path(risk, [1.0, 1e-2, 1e-5], solver=solver)
+    errors = ((score > 0) - path.fits.predict_proba(X)[..., 1]) / 60
+    units = X.std(axis=0)
+    assert_allclose(errors @ X / units, path.lams[:, None] * path.fits.params.coef / units, atol=1e-9)
+    assert not intercept or np.abs(errors.sum(axis=1)).max() < 1e-9
+    assert path.fits.steps.max() < most_steps
+
+
+def test_lbfgs_fits_correlated_classes_in_few_steps():
+    X, score = correlated(1000, 80, 1)
+    classes = np.digitize(score, [-2, 0, 1, 4])
+    fit = erm.minimize(erm.Risk(X, classes, loss=Categorical(), penalty=L2(1e-3)), LBFGS())
+    peer = linear_model.LogisticRegression(solver="newton-cg", tol=1e-11).fit(X, classes)
+    assert_allclose(fit.predict_proba(X), peer.predict_proba(X), atol=1e-7)
+    assert fit.steps < 400
+
+
 def test_a_weighted_standardised_elastic_net_matches_scikit_learn():
     scale = np.sqrt(np.diag(np.cov(RAW.T, aweights=repeats, ddof=0)))
     fit = solve(RAW, y, model=Linear(standardize=True), penalty=ElasticNet(0.05, 0.7), weights=repeats)
