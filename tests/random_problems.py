@@ -40,6 +40,11 @@ LOSSES = {
         lambda s, y: np.maximum(0.25 * (y - s), 0.75 * (s - y)),
         lambda s, y: cp.maximum(0.25 * (y - s), 0.75 * (s - y)),
     ),
+    "SquaredHinge": (
+        losses.SquaredHinge(),
+        lambda s, y: np.maximum(0, 1 - y * s) ** 2,
+        lambda s, y: cp.square(cp.pos(1 - cp.multiply(y, s))),
+    ),
 }
 L1_RATIOS = {"None": None, "L1": 1.0, "L2": 0.0}
 SHAPES = {"tall": (80, 10), "wide": (16, 120), "long": (12_000, 8), "broad": (60, 900)}
@@ -114,7 +119,9 @@ class Problem(NamedTuple):
 
 def draw(loss, penalty, shape, dtype, seed):
     """Each of the troubles comes by chance, so that they also come together."""
-    random, (n, p) = np.random.default_rng([seed, (KINDS + LARGE_KINDS).index((loss, penalty, shape))]), SHAPES[shape]
+    kind = (loss, penalty, shape)
+    number = KINDS.index(kind) if kind in KINDS else 36 + LARGE_KINDS.index(kind)
+    random, (n, p) = np.random.default_rng([seed, number]), SHAPES[shape]
     happens = lambda: random.random() < 0.35
     X = random.standard_t(1.5, (n, p)) if happens() else random.normal(size=(n, p))
     if happens():  # nearly collinear
@@ -126,7 +133,7 @@ def draw(loss, penalty, shape, dtype, seed):
     if happens():
         X[n // 2 : n // 2 + 4] = X[:4]
     score, noise = np.tanh(X[:, :5] @ random.normal(size=5) / 3) * 2, random.standard_t(2 if happens() else 30, n)
-    if loss in ("Logistic", "Hinge"):
+    if loss in ("Logistic", "Hinge", "SquaredHinge"):
         y = np.append([-1, 1], np.sign(score + 2 * noise)[2:])
     elif loss == "Poisson":
         y = random.poisson(np.exp(score + random.uniform(-1, 4))) + (np.arange(n) == 0)

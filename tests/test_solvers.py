@@ -7,11 +7,11 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 from problems import Z, bits, counts, flat, repeats, solve, thirds, uniform, with_ones, y
 from scipy import optimize
-from sklearn import linear_model
+from sklearn import linear_model, svm
 
 import jaxerm as erm
 from jaxerm.families import Binomial, Categorical, Poisson
-from jaxerm.losses import Logistic
+from jaxerm.losses import Logistic, SquaredHinge
 from jaxerm.models import Linear
 from jaxerm.penalties import L1, L2, Box, ElasticNet, GroupLasso
 from jaxerm.solvers import FISTA, LBFGS, CoordinateDescent, Direct, Newton, Solver
@@ -176,6 +176,16 @@ def test_a_wide_logistic_ridge_path_takes_unequal_units(solver, intercept, most_
     assert_allclose(errors @ X / units, path.lams[:, None] * path.fits.params.coef / units, atol=1e-9)
     assert not intercept or np.abs(errors.sum(axis=1)).max() < 1e-9
     assert path.fits.steps.max() < most_steps
+
+
+@pytest.mark.parametrize(("shape", "classes"), [((100, 700), 2), ((60, 300), 3), ((200, 150), 2)])
+def test_the_squared_hinge_on_separable_classes_nears_the_hard_margin(shape, classes):
+    X, score = correlated(*shape, 2)
+    labels = np.digitize(score, [0, 2][: classes - 1])
+    fit = solve(X, labels, loss=SquaredHinge(), penalty=L2(1e-7))
+    hard = svm.SVC(kernel="linear", C=1e9, tol=1e-8).fit(X, labels == classes - 1).decision_function(X)
+    assert_allclose(fit.decision_function(X).reshape(len(X), -1)[:, -1], hard, atol=2e-3)
+    assert fit.steps < 100
 
 
 def test_lbfgs_fits_correlated_classes_in_few_steps():

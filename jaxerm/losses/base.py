@@ -42,6 +42,11 @@ class Loss(Component):
         return True
 
     @property
+    def has_margin(self) -> bool:
+        """Whether it is smooth, and flat beyond some margin."""
+        return False
+
+    @property
     def has_floor(self) -> bool:
         """Whether `excess` is 0 at a perfect fit. If not, the infimum is unknown and `excess` is the loss itself."""
         return True

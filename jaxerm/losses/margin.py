@@ -83,6 +83,10 @@ class SquaredHinge(MarginLoss):
     def may_recede(self) -> bool:
         return False
 
+    @property
+    def has_margin(self) -> bool:
+        return True
+
     def _shortfall(self, score: Array, y: Array) -> Array:
         score, y = floats(score, y)
         return jnp.where(y * score >= 1, 0, 1 - y * score)

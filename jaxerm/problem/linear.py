@@ -47,6 +47,10 @@ class LinearObjective(EmpiricalObjective):
         return problem._with(design=problem.design._with(centre=centre, norms=norms))
 
     @property
+    def has_margin(self) -> bool:  # type: ignore[override]
+        return self.rows.loss.has_margin
+
+    @property
     def slight(self) -> Array:
         """The curvature that cannot be told from none, or from the rounding of X."""
         return self.metric * (epsilon(self.metric) + jnp.minimum(16 * self.blur**2 / self.tol, 1e-8))
@@ -98,7 +102,8 @@ class LinearObjective(EmpiricalObjective):
         return self.point(point.x, point.scores)._replace(value=point.value)
 
     def curvature(self, point: Point, damping: Array | float = 0.0) -> Curvature:
-        return self.rows.curvature(point.scores, damping * self.stiffness[None])
+        """Past a margin there is no damping: it would hold back the rows that are free to move."""
+        return self.rows.curvature(point.scores, 0.0 if self.has_margin else damping * self.stiffness[None])
 
     def hessian(self, point: Point, damping: Array, sketch: Sketch) -> Array:
         return full_gram(self.design, self.curvature(point, damping), sketch)

@@ -58,6 +58,7 @@ class Objective(Pytree):
     tol: Array
 
     opaque = False  # whether it is known only through autodiff, and has no rows to sample or factorise
+    has_margin = False  # whether the loss is flat beyond one, so that a step may meet a sudden wall
 
     @property
     def scales(self) -> Any:

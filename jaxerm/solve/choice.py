@@ -51,16 +51,22 @@ def _best_alone(risk: Risk) -> Solver:
     # A factorisation treats a sparse X as dense, which may cost as much as thousands of products.
     wasteful = getattr(risk.X, "sparse", False) and rows * columns * min(rows, columns) > 10**4 * risk.X.size + 10**9
     if wasteful and (risk.penalty is None or risk.penalty.smooth):
-        return LBFGS() if accelerated() else CoordinateDescent()
+        return LBFGS() if accelerated() or (risk.outputs > 1 and not risk.loss.quadratic) else CoordinateDescent()
     ridge = risk.loss.quadratic and (risk.penalty is None or risk.penalty.quadratic)
     side = risk.X.shape[1] if is_split(risk.X) else min(risk.X.shape)  # a Gram matrix of rows would gather them
     if ridge and side <= 5000 and not any(Direct().obstacles(risk)):
         return Direct()
     if risk.penalty is None or risk.penalty.smooth:
-        small = len(risk.X) <= 1000 if is_wide(risk) else risk.unknowns <= min(2000, max(500, 2 * risk.target.size))
-        return Newton() if small else LBFGS()
+        return Newton() if _repays_factorising(risk) else LBFGS()
     # Only a CPU is quick at scalar loops, but without convexity they also find lower stationary points.
     return FISTA() if accelerated() and risk.penalty.convex else CoordinateDescent()
+
+
+def _repays_factorising(risk: Risk) -> bool:
+    work = len(risk.X) ** 3 * risk.outputs if is_wide(risk) else risk.unknowns**3
+    if risk.loss.has_margin:  # a thin one makes the Hessian too ill-conditioned for LBFGS
+        return work <= 5000**3
+    return work <= (1000 if is_wide(risk) else min(2000, max(500, 2 * risk.target.size))) ** 3
 
 
 def checked_solver(risk: Risk, solver: Solver | None) -> Solver:

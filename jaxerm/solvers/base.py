@@ -101,6 +101,11 @@ class Solver(Component):
         return None
 
 
+def of_the_inner(name: str) -> Any:
+    """A property of a solver that wraps another."""
+    return property(lambda self: getattr(self.inner, name))
+
+
 def positive_rate(rate: Any) -> Iterable[Condition]:
     if rate is not None:
         yield Condition(

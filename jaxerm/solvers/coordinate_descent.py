@@ -15,6 +15,7 @@ from jaxerm.problem.risk import Risk
 from jaxerm.solvers import gram_step, products, subsets, working_set
 from jaxerm.solvers.base import Solver, Window, needs_linear_model, needs_smooth_loss
 from jaxerm.solvers.hessian_model import Upkeep
+from jaxerm.solvers.margins import past_margins
 
 _WINDOW = 16  # strengths a step, when working sets change along the path
 _JUMPY = 4  # when they change without warning, as a path that is not convex jumps
@@ -54,6 +55,9 @@ class CoordinateDescent(Solver):
     def obstacles(self, risk: Risk) -> Iterable[str]:
         yield from needs_linear_model(risk)
         yield from needs_smooth_loss(risk)
+
+    def bound(self, risk: Risk) -> Solver:
+        return past_margins(self, risk)
 
     def lookahead(self, problem: LinearObjective, lanes: int) -> int:
         whole = working_set.capacity(problem) >= len(problem.metric)

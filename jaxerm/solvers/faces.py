@@ -9,7 +9,7 @@ from jaxerm.core.arrays import index, stack_one
 from jaxerm.problem.objective import Point
 from jaxerm.problem.program.opaque import OpaqueObjective
 from jaxerm.problem.program.program import Program
-from jaxerm.solvers.base import Solver, Window
+from jaxerm.solvers.base import Solver, Window, of_the_inner
 from jaxerm.solvers.gradient_descent import backtracking_step
 
 
@@ -18,17 +18,7 @@ class OnFaces(Solver):
 
     inner: Solver
 
-    @property
-    def name(self) -> str:
-        return self.inner.name
-
-    @property
-    def patience(self) -> int:  # type: ignore[override]
-        return self.inner.patience
-
-    @property
-    def max_steps(self) -> int:  # type: ignore[override]
-        return self.inner.max_steps
+    name, max_steps, patience = map(of_the_inner, ["name", "max_steps", "patience"])
 
     def init(self, problem: OpaqueObjective, point: Point) -> tuple[Array, Any]:
         face = problem.on_face(point.x)

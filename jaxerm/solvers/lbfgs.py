@@ -13,6 +13,7 @@ from jaxerm.problem.objective import Objective, Point
 from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, Window, needs_smoothness, positive_integers
 from jaxerm.solvers.line_search import line_search
+from jaxerm.solvers.margins import past_margins
 from jaxerm.solvers.preconditioner import Guess, common_factors, inverse_hessian
 
 
@@ -78,6 +79,9 @@ class LBFGS(Solver):
 
     def obstacles(self, risk: Risk) -> Iterable[str]:
         return needs_smoothness(risk)
+
+    def bound(self, risk: Risk) -> Solver:
+        return past_margins(self, risk)
 
     def init(self, problem: Objective, point: Point) -> _State:
         return _State(self._blank(problem, point), common_factors(problem))

@@ -24,8 +24,8 @@ def line_search(problem: Objective, start: Point, target: Array, flat: float = 0
     """A point that is sufficiently lower on the line from `start` through `target`, and its step length.
 
     The target is tried first. The step shrinks while the objective is too high or infinite. With a smooth penalty it
-    grows until the slope is `flat` times the first. An opaque objective may hide a sudden wall, so a step that is cut
-    closes in on it by bisection. If nothing is lower, the result is the start, with length 0.
+    grows until the slope is `flat` times the first. An opaque objective or a margin may hide a sudden wall, so a step
+    that is cut closes in on it by bisection. If nothing is lower, the result is the start, with length 0.
     """
     penalty, smooth, eps = problem.penalty, problem.penalty.penalty.smooth, epsilon(start.x)
     direction, start_penalty = target - start.x, penalty(start.x)
@@ -53,9 +53,10 @@ def line_search(problem: Objective, start: Point, target: Array, flat: float = 0
         done = jnp.where(lower, ~steep | ((search.tries >= 2) & (slope > 0.9 * first_slope)), search.length > 0)
         trial, ceiling = jnp.where(lower, longer, shorter), jnp.where(lower, search.ceiling, t)
         kept = select(lower, (point, t, change), search[:3])
-        if problem.opaque and smooth:
+        if (problem.opaque and smooth) or problem.has_margin:
             bracketed = (kept[1] > 0) & (ceiling < jnp.inf)
-            close = (lower & (slope >= 0.9 * first_slope)) | (ceiling < 1.001 * kept[1])
+            bent = slope >= 0.9 * first_slope - 0.1 * kinked_change / t
+            close = (lower & bent) | (ceiling < (1.001 if problem.opaque else 1 + 4 * eps) * kept[1])
             trial, done = select(bracketed, ((kept[1] + ceiling) / 2, close), (trial, done))
         return _Search(*kept, trial, ceiling, jnp.where(done, _TRIALS, search.tries + 1))
 

@@ -18,6 +18,7 @@ from jaxerm.problem.risk import Risk
 from jaxerm.solvers.base import Solver, Window, needs_linear_model, needs_matrix, needs_smoothness
 from jaxerm.solvers.hessian_model import Upkeep, above_rounding, gram_cost, secant_update
 from jaxerm.solvers.line_search import line_search
+from jaxerm.solvers.margins import past_margins
 from jaxerm.solvers.wide_newton import WideNewton, is_wide
 
 _ROWS_PER_UNKNOWN = 100  # in a sample, which then gives the Hessian to about a tenth
@@ -50,7 +51,7 @@ class Newton(Solver):
         yield from needs_matrix(len(risk.X) if is_wide(risk) else risk.unknowns)
 
     def bound(self, risk: Risk) -> Solver:
-        return WideNewton() if is_wide(risk) else self
+        return past_margins(WideNewton() if is_wide(risk) else self, risk)
 
     def program_obstacles(self, program: Program) -> Iterable[str]:
         yield from super().program_obstacles(program)
@@ -66,7 +67,8 @@ class Newton(Solver):
         self, problem: LinearObjective, point: Point, state: _State, window: Window
     ) -> tuple[Point, _State]:
         problem, size = problem.at(window.lams[0]), len(point.x)
-        due = state.upkeep.debt >= (0 if problem.opaque else state.share * gram_cost(problem, size))
+        cost = 0 if problem.opaque else state.share * gram_cost(problem, size)
+        due = (state.upkeep.debt >= cost) | (problem.has_margin & (state.share == 1))  # rows switch on and off
         hessian, factor, share = _factorise(problem, point, state, due)
         gradient = problem.total_gradient(point)
         ascent = factor.solve(gradient)
