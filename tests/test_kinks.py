@@ -337,5 +337,5 @@ def test_second_derivatives_equal_finite_differences():
     both = jax.jit(jax.jacfwd(lambda lam: (jax.jacrev(values)(lam),) * 2, has_aux=True))
     for lam in (0.05, 2.0):
         second, first = both(lam)
-        assert_allclose(first, central_difference(lambda h, lam=lam: values(lam + h, np), 1e-6), rtol=1e-6, atol=1e-9)
+        assert_allclose(first, central_difference(lambda h, lam=lam: values(lam + h, np), 1e-5), rtol=1e-6, atol=1e-9)
         assert_allclose(second, central_difference(lambda h, lam=lam: both(lam + h)[1], 1e-6), rtol=1e-5, atol=1e-9)

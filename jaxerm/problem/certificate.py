@@ -15,7 +15,7 @@ A ball, or a penalty that is not convex, is judged by its tangent: a convex pena
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxerm.core.arrays import ratio
 from jaxerm.core.lanes import when
@@ -135,7 +135,10 @@ def _orthogonal_dual(problem: "LinearObjective", point: Point, free: Array, exam
 
 def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Array, Array]:
     """How much to shrink the dual point, and the penalty's Fenchel-Young gap there."""
-    penalty, slight, step = problem.penalty, problem.slight, 1 / problem.slight
+    # So long a step magnifies rounding, and XLA may compute z twice, with and without a fused multiply-add. Products
+    # with a power of two are exact, so both then agree.
+    slight = lax.reduce_precision(problem.slight, exponent_bits=jnp.finfo(x.dtype).nexp, mantissa_bits=0)
+    penalty, step = problem.penalty, 1 / slight
     pull = dual.pull if dual.slack is None else dual.pull + jnp.sign(dual.pull) * dual.slack
 
     def reach(pull: Array) -> Array:
