@@ -17,6 +17,8 @@ def test_defaults_reach_the_optimum_or_find_that_there_is_none(kind):
         *(("Poisson", "L2", "broad", "float64", seed) for seed in (0, 1, 12)),  # equal rows, and a weak ridge
         ("Squared", "L2", "broad", "float64", 10),
         ("Squared", "None", "broad", "float32", 21),  # rounding in one entry of the dual point
+        ("SquaredHinge", "None", "broad", "float64", 26),  # rows on the margin, to within rounding
+        ("SquaredHinge", "L2", "broad", "float64", 7),
     ],
 )
 def test_broad_problems_with_equal_rows_converge(problem):
@@ -34,3 +36,8 @@ def test_broad_problems_with_equal_rows_converge(problem):
 )
 def test_one_separated_row_is_found_among_other_troubles(problem):
     assert verdict(draw(*problem), problem[3]) == "no minimiser"
+
+
+@pytest.mark.parametrize("seed", [100, 135])
+def test_a_ridge_below_rounding_still_counts_far_out_along_a_flat_direction(seed):
+    assert verdict(draw("Huber", "L2", "wide", "float32", seed), "float32") == "converged"

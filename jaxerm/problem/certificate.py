@@ -17,12 +17,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxerm.core.arrays import ratio
+from jaxerm.core.arrays import epsilon, ratio
 from jaxerm.core.lanes import when
 from jaxerm.linalg.conjugate import Solution, conjugate_gradient
 from jaxerm.problem.objective import Effort, Point, Verdict
 from jaxerm.problem.recession import recedes
-from jaxerm.problem.rows import Rows
 
 if TYPE_CHECKING:
     from jaxerm.problem.linear import LinearObjective
@@ -154,7 +153,9 @@ def _penalty_gap(problem: "LinearObjective", x: Array, dual: _Dual) -> tuple[Arr
     terms = (shrink * pull - slight * (z - x) / 2) * (z - x)
     if dual.slack is not None:
         terms += 2 * dual.slack * jnp.abs(x)
-    return shrink, jnp.sum(terms) + penalty(x) - penalty(z)
+    # Far out along a flat direction, the added curvature would hide a weak penalty that a smaller x does without.
+    needless = penalty(x) - penalty(jnp.zeros_like(x)) - jnp.maximum(shrink * jnp.vdot(pull, x), 0)
+    return shrink, jnp.maximum(jnp.sum(terms) + penalty(x) - penalty(z), needless)
 
 
 def _loss_gap(problem: "LinearObjective", point: Point, dual: _Dual, shrink: Array) -> Array:
@@ -170,13 +171,20 @@ def _loss_gap(problem: "LinearObjective", point: Point, dual: _Dual, shrink: Arr
         return jnp.where(short | (shrink == 0), shrink * decrement + (1 - shrink) * point.value, jnp.inf)
     slope, curvature = loss.slope(scores, rows.y), loss.curvature(scores, rows.y)
     turned = curvature * move
-    direct = _parabola_gap(rows, scores, curvature, shrink * turned - (1 - shrink) * slope)
+    direct = _parabola_gap(problem, scores, curvature, shrink * turned - (1 - shrink) * slope)
     mixed = (1 - shrink) * loss.excess(scores, rows.y)
-    mixed += jnp.where(shrink > 0, shrink * _parabola_gap(rows, scores, curvature, turned), 0)
+    mixed += jnp.where(shrink > 0, shrink * _parabola_gap(problem, scores, curvature, turned), 0)
     return jnp.sum(rows.mean(jnp.where(rows.weights > 0, jnp.minimum(direct, mixed), 0)))
 
 
-def _parabola_gap(rows: Rows, scores: Array, curvature: Array, change: Array) -> Array:
+def _parabola_gap(problem: "LinearObjective", scores: Array, curvature: Array, change: Array) -> Array:
     """The gap of each row when its slope changes by this much, if a parabola below the loss shows it."""
-    least = jnp.minimum(curvature, rows.loss.curvature(scores + 2 * ratio(change, curvature), rows.y))
-    return jnp.where(change == 0, 0, jnp.where(2 * least > curvature, ratio(change, least) * change / 2, jnp.inf))
+    loss, y = problem.rows.loss, problem.rows.y
+    move = ratio(change, curvature)
+    least = jnp.minimum(curvature, loss.curvature(scores + 2 * move, y))
+    gap = jnp.where(2 * least > curvature, ratio(change, least) * change / 2, jnp.inf)
+    if not loss.may_recede:
+        # Near where the loss turns straight, its tangent after the move shows it, with slight curvature for the rest.
+        reached = loss.slope(scores + move, y) - loss.slope(scores, y)
+        gap = jnp.minimum(gap, reached * move + (change - reached) ** 2 / (2 * epsilon(move) * problem.stiffness[None]))
+    return jnp.where(change == 0, 0, gap)
