@@ -88,6 +88,35 @@ def test_any_model_can_be_bagged(base, penalty, solver):
         assert coef[:, 0].std() > 0.01 and np.any(coef[:, 2:] == 0)
 
 
+@pytest.mark.parametrize("kind", [Bagging, Stagewise])
+def test_members_in_float32_keep_the_digits_of_timestamps(kind, float32_mode, tmp_path):
+    solver = solvers.SGD(learning_rate=0.05, epochs=5, batch_size=50)
+
+    def fitted(start):
+        validation = (NEW + start, y_new) if kind is Stagewise else None
+        return erm.minimize(erm.Risk(X + start, y, model=kind(models.MLP((8,)), 2)), solver, validation=validation)
+
+    near, far = fitted(0.0), fitted(1.7e9)
+    erm.save(far, tmp_path / "fit")
+    np.testing.assert_allclose(erm.load(tmp_path / "fit").predict(NEW + 1.7e9), near.predict(NEW), atol=1e-4)
+    np.testing.assert_allclose(near.model(near.params, jnp.asarray(NEW)), near.predict(NEW), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "base",
+    [models.Linear(), models.Kernel(kernels.RBF(0.2)), models.Kernel(kernels.RBF(0.2), landmarks=20)],
+    ids=["linear", "kernel", "landmarks"],
+)
+def test_traced_members_keep_the_digits_of_timestamps(base, float32_mode):
+    def predictions(lam, start):
+        return fit(Bagging(base, 2), X=X + start, penalty=penalties.L2(lam)).predict(NEW + start)
+
+    near, far = (
+        jax.vmap(lambda lam, start=start: predictions(lam, start))(jnp.array([0.1, 1])) for start in (0, 1.7e9)
+    )
+    np.testing.assert_allclose(far, near, atol=1e-4)
+
+
 @pytest.mark.parametrize("cuts", [[0], pytest.param([-1, 1], marks=slow)], ids=["two", "three"])
 def test_adaboost_is_scikit_learns(cuts):
     labels = np.digitize(y, cuts)

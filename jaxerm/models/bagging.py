@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxerm.core.arrays import by_row, index
 from jaxerm.core.component import Condition, static
 from jaxerm.data.checks import enforce
+from jaxerm.data.origin import Origin
 from jaxerm.losses.base import Loss, Target
 from jaxerm.models.base import Model
 from jaxerm.models.nodes import Nodes, find_leaves, pick
@@ -35,6 +36,16 @@ class Ensemble(Greedy):
     takes_missing = property(lambda self: self._base.takes_missing)  # type: ignore[assignment]
     takes_floats = property(lambda self: self._base.takes_floats)  # type: ignore[assignment]
     reads = property(lambda self: self._base.reads if self._base.greedy else Model.reads)  # type: ignore[assignment]
+    movable = property(lambda self: self._base.movable)  # type: ignore[assignment]
+
+    def absorber(self, params: Any) -> Any:
+        return self._base.absorber(params.members)
+
+    def shifted(self, params: Any, bias: Any, away: Array) -> Any:
+        return params._replace(members=jax.vmap(self._base.shifted, (0, 0, None))(params.members, bias, away))
+
+    def seen_from(self, origin: Origin) -> Model:
+        return self._with(base=self._base.seen_from(origin))
 
     def as_input(self, X: Any) -> Any:
         return self._base.as_input(X)

@@ -12,6 +12,7 @@ from jaxerm.core.arrays import by_row, safe_sqrt
 from jaxerm.core.component import Component
 from jaxerm.data.checks import as_matrix
 from jaxerm.data.intake import Intake
+from jaxerm.data.origin import Origin
 from jaxerm.data.schema import Layout
 from jaxerm.linalg.design import moments
 from jaxerm.linalg.matrix import Matrix
@@ -148,6 +149,18 @@ class Model(Component):
         """The parameters that compute on plain data what these compute in a frame."""
         return params
 
+    def absorber(self, params: Any) -> Any:
+        """The parameters that absorb a shift of X, if any do."""
+        return None
+
+    def shifted(self, params: Any, bias: Any, away: Array) -> Any:
+        """The parameters for X - away, if `bias` is the `absorber` of those for X."""
+        raise NotImplementedError
+
+    def seen_from(self, origin: Origin) -> "Model":
+        """The fitted model for X - origin, if it keeps rows of its own."""
+        return self
+
     def in_frame(self, params: Any, X: Any, frame: Frame, key: Array | None = None) -> Array:
         """The scores of parameters that act in a frame. A matrix that is not dense cannot be centred, so they move."""
         if isinstance(X, Matrix):
@@ -170,6 +183,13 @@ class Layered(Model):
 
     def penalised(self, params: Any) -> Any:
         return self.from_layers([(True, False) for _ in self.layers(params)])
+
+    def absorber(self, params: Any) -> Any:
+        return self.layers(params)[0][1]
+
+    def shifted(self, params: Any, bias: Any, away: Array) -> Any:
+        (weights, _), *rest = self.layers(params)
+        return self.from_layers([(weights, bias + jnp.dot(away, weights, precision="highest")), *rest])
 
     def fold(self, params: Any, frame: Frame) -> Any:
         layers = self.layers(params)

@@ -142,6 +142,18 @@ class Kernel(Model):
             params = params._replace(landmarks=params.landmarks + frame.centre[None])
         return params
 
+    def absorber(self, params: KernelParams) -> Any:
+        return params.landmarks
+
+    def shifted(self, params: KernelParams, bias: Any, away: Array) -> KernelParams:
+        return params if bias is None else params._replace(landmarks=bias - away[None])
+
+    def seen_from(self, origin: Origin) -> "Kernel":
+        if self.centres is None:
+            return self
+        away = self.centres.origin.offset_from(origin)
+        return self._with(centres=self.centres._replace(origin=Origin(away, 0 * away)))
+
     def support(self, params: KernelParams, dual: Any) -> Any:
         return abs(dual) > 0
 

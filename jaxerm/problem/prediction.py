@@ -4,7 +4,6 @@ import functools
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxerm.core.arrays import over_lanes
@@ -37,7 +36,7 @@ def apply_model(model: Model, params: Any, anchor: Anchor | None, X: Any, lanes:
     if is_numpy(X) and (model.takes_floats or X.dtype.kind not in "iub"):
         X, origin = shift(X, None if anchor is None else typical_rows(len(X)), precision.dtype)
     (model, anchor), params = precision.cast((model, anchor)), precision.cast(params, model.greedy)
-    if model.greedy and precision.host:
+    if model.greedy and precision.host and anchor is None:
         return _in_blocks(precision, model, params, X, lanes, method)
     if not (precision.host and model.linear):
         return precision.run(_compiled, model, params, anchor, X, origin, lanes=lanes, method=method)
@@ -82,9 +81,8 @@ def _compiled(model: Any, params: Any, anchor: Anchor | None, X: Any, origin: An
 
     def one(model: Any, params: Any, anchor: Anchor | None) -> Any:
         if anchor is not None:
-            (weights, _), *rest = model.layers(params)
-            bias = anchor.bias + jnp.dot(origin.offset_from(anchor.origin), weights, precision="highest")
-            params = model.from_layers([(weights, bias), *rest])
+            params = model.shifted(params, anchor.bias, origin.offset_from(anchor.origin))
+            model = model.seen_from(origin)
         with jax.default_matmul_precision("highest" if model.keeps_precision else None):
             return getattr(model, method)(params, X)
 

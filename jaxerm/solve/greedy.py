@@ -14,7 +14,7 @@ from jaxerm.core.arrays import Frozen, by_row, is_traced, ratio
 from jaxerm.core.platform import accelerated
 from jaxerm.data.checks import all_hold, check_finite, checked_key
 from jaxerm.data.labels import Labels
-from jaxerm.data.origin import shift
+from jaxerm.data.origin import Origin, shift, typical_rows
 from jaxerm.data.precision import Precision
 from jaxerm.ensembles.adaboost import fit_adaboost
 from jaxerm.ensembles.bagging import fit_bagging
@@ -22,7 +22,7 @@ from jaxerm.ensembles.boosting import fit_boosting
 from jaxerm.ensembles.stagewise import fit_stagewise
 from jaxerm.linalg.shards import shards_of
 from jaxerm.problem.classes import means, winners
-from jaxerm.problem.fit import ConvergenceError, Fit
+from jaxerm.problem.fit import Anchor, ConvergenceError, Fit
 from jaxerm.problem.greedy import Job, Outcome, OutOfBag
 from jaxerm.problem.holdout import spoil
 from jaxerm.problem.risk import Risk
@@ -54,14 +54,15 @@ def solve_greedy(risk: Risk, lams: Any, solver: Solver | None, options: Options,
     precision = risk.precision(lams, solver, validation, options.key, options.tol)
     members = _Members(solve_at, solver, options.tol, options.max_steps, options.strict)
 
+    origin = _origin(risk, precision)
     unchecked = precision.traced or shards_of(risk.X) > 1
 
     def run() -> tuple[Outcome, dict[str, Any]]:
         job = Job(
-            risk=_prepared(risk, precision),
+            risk=_prepared(risk, precision, origin),
             lams=precision.cast(lams),
             key=checked_key(options.key),
-            validation=validation and _prepared(validation, precision),
+            validation=validation and _prepared(validation, precision, origin),
             record=options.record,
             progress=options.progress,
             precision=precision,
@@ -74,6 +75,9 @@ def solve_greedy(risk: Risk, lams: Any, solver: Solver | None, options: Options,
 
     outcome, found = precision.run(run)
     fit = _as_fit(risk._with(model=model._with(missing=True)) if missing else risk, outcome, found, precision)
+    if origin is not None:
+        bias = model.absorber(fit.params)
+        fit = fit._with(params=model.shifted(fit.params, bias, -origin.point), anchor=Anchor(origin, bias))
     if precision.traced:
         fit = spoil(fit, fit.failed if options.strict else fit.code == Status.INVALID_INPUT.value)
     elif np.any(fit.code == Status.INVALID_INPUT.value):
@@ -127,9 +131,19 @@ def _has_missing(risk: Risk) -> bool:
     return True
 
 
-def _prepared(risk: Risk, precision: Precision) -> Risk:
-    """In the call's precision, with X where JAX can read it in place, and labels that compile nothing anew."""
+def _origin(risk: Risk, precision: Precision) -> Origin | None:
+    """Where to move X from, if it is about to be rounded and the members can absorb a shift."""
     X = risk.X
+    if not (
+        risk.model.movable and isinstance(X, np.ndarray) and precision.dtype == np.float32 and X.dtype != np.float32
+    ):
+        return None
+    return shift(X[typical_rows(len(X), risk.weights)], np.arange(3), precision.dtype)[1]
+
+
+def _prepared(risk: Risk, precision: Precision, origin: Origin | None) -> Risk:
+    """In the call's precision, with X where JAX can read it in place, and labels that compile nothing anew."""
+    X = risk.X if origin is None else risk.X - origin.high[None] - origin.low[None]
     if isinstance(X, np.ndarray) and risk.takes_floats:
         X = shift(X, None, precision.dtype)[0]
     labels = risk.labels and Labels(Frozen(np.arange(len(risk.labels))))

@@ -231,7 +231,7 @@ def in_user_units(data: Prepared, params: Any) -> tuple[Any, Any]:
     if frame.centre is None:
         return params, None
     at_origin = model.fold(params, Frame(level=frame.level))
-    return model.fold(at_origin, Frame(centre=frame.centre)), model.layers(at_origin)[0][1]
+    return model.fold(at_origin, Frame(centre=frame.centre)), model.absorber(at_origin)
 
 
 def usable(lams: Array) -> Array:
