@@ -146,9 +146,28 @@ def draw(loss, penalty, shape, dtype, seed):
     return Problem(loss, L1_RATIOS[penalty], X, y, weights, lam)
 
 
-def verdict(problem, dtype):
+def directly(risk):
+    return erm.minimize(risk, strict=False)
+
+
+def along_a_path(risk):
+    return erm.path(risk, risk.strength * np.logspace(9, 0, 10), strict=False)[-1] if risk.penalty else directly(risk)
+
+
+def from_afar(risk):
+    """Each column starts at up to a million times a unit effect."""
+    spread, random = risk.X.std(axis=0), np.random.default_rng(0)
+    coef = random.normal(size=len(spread)) * 10 ** random.uniform(0, 6, len(spread)) / np.where(spread > 0, spread, 1)
+    init = erm.models.LinearParams(coef.astype(risk.X.dtype), np.zeros((), risk.X.dtype))
+    return erm.minimize(risk, init=init, strict=False)
+
+
+WAYS = {"direct": directly, "path": along_a_path, "afar": from_afar}
+
+
+def verdict(problem, dtype, way="direct"):
     """ "converged", "false" if a convergence is disproved, "no minimiser" if that is rightly found, or the failure."""
-    fit, exists = erm.minimize(problem.risk(dtype), strict=False), problem.has_minimiser()
+    fit, exists = WAYS[way](problem.risk(dtype)), problem.has_minimiser()
     if not fit.converged:
         return fit.status.name if exists else "no minimiser"
     # Rounding the answer to its precision moves the objective too.
@@ -167,9 +186,10 @@ def main():
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--large", action="store_true", help="take the large shapes")
+    parser.add_argument("--way", choices=WAYS, default="direct", help="how the solver comes to the problem")
     args, counts = parser.parse_args(), collections.Counter()
     for kind, seed in itertools.product(LARGE_KINDS if args.large else KINDS, range(args.seed, args.seed + args.count)):
-        counts[found := verdict(draw(*kind, args.dtype, seed), args.dtype)] += 1
+        counts[found := verdict(draw(*kind, args.dtype, seed), args.dtype, args.way)] += 1
         if found not in ("converged", "no minimiser"):
             print(*kind, seed, found, flush=True)
     print(dict(counts))

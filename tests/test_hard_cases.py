@@ -179,6 +179,20 @@ def test_a_float32_poisson_ridge_path_converges_on_raw_columns():
         assert path.fits.converged.all()
 
 
+@pytest.mark.parametrize("record", [False, True], ids=["passed over", "followed"])
+@pytest.mark.parametrize(
+    ("penalty", "columns"), [(erm.penalties.L1(0.1), 5), (erm.penalties.L2(0.1), 5), (erm.penalties.L2(0.1), 600)]
+)
+def test_a_far_start_leaves_no_rounding_behind(penalty, columns, record):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(60, columns)).astype(np.float32)
+    risk = erm.Risk(X, X[:, 0] + random.normal(size=60) > 0, loss=erm.losses.Logistic(), penalty=penalty)
+    best = erm.minimize(risk).params
+    fit = erm.minimize(risk, init=best._replace(coef=best.coef + 1e6 * (np.arange(columns) < 5)), record=record)
+    np.testing.assert_allclose(fit.params.coef, best.coef, atol=1e-4)
+    assert erm.kkt(risk, fit).satisfied
+
+
 def test_poisson_steps_do_not_overflow():
     fit = solve(changed(Z, np.s_[:, 0], 3000 * np.abs(Z[:, 0])), 50 * counts, loss=Poisson(), penalty=L2(1e-4))
     assert_digits(flat(fit), "3.8915 2.73e-5 -0.9220 0.1072 -0.0696 0.2823")

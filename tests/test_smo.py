@@ -42,6 +42,14 @@ def test_float32_claims_no_tol_that_rounding_rules_out():
     assert not erm.minimize(risk, tol=1e-7, strict=False).converged
 
 
+def test_a_long_float32_path_on_separated_classes_ends_at_the_hard_margin():
+    labels = Z[:, 0] > 0
+    X = (Z + np.eye(Z.shape[1])[0] * labels[:, None]).astype(np.float32)
+    last = erm.path(machine(labels, X=X), np.logspace(0, -9, 10))[-1]
+    peer = SVC(C=1e7, gamma=0.5, tol=1e-9).fit(X, labels)
+    assert_allclose(last.decision_function(X), peer.decision_function(X), atol=1e-3)
+
+
 def test_kkt_gives_the_table_of_complementary_slackness():
     fit = erm.minimize(risk := machine())
     report, margins = erm.kkt(risk, fit), (2 * bits - 1) * fit.decision_function(Z)

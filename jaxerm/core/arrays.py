@@ -60,6 +60,11 @@ def ratio(top: Any, bottom: Any) -> Array:
     return jnp.where(bottom == 0, 0.0, top / jnp.where(bottom == 0, 1.0, bottom))
 
 
+def shrank(before: Array, after: Array) -> Array:
+    """Whether a size fell past a power of 8. A running sum is then due anew, as it keeps its old rounding."""
+    return jnp.floor(jnp.log2(after) / 3) < jnp.floor(jnp.log2(before) / 3)
+
+
 def safe_sqrt(squares: Array) -> Array:
     """A square root whose slope at 0 is 0, not NaN."""
     return jnp.where(squares == 0, 0.0, jnp.sqrt(jnp.where(squares == 0, 1.0, squares)))

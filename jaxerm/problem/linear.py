@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxerm.core.arrays import epsilon, ratio, safe_sqrt
+from jaxerm.core.arrays import epsilon, ratio, safe_sqrt, shrank
 from jaxerm.core.component import static
+from jaxerm.core.lanes import when
 from jaxerm.linalg.design import Design
 from jaxerm.linalg.gram import Curvature, Sketch, full_gram
 from jaxerm.linalg.shards import take
@@ -98,8 +99,13 @@ class LinearObjective(EmpiricalObjective):
 
         return probe
 
-    def complete(self, point: Point) -> Point:
-        return self.point(point.x, point.scores)._replace(value=point.value)
+    def carried(self, start: Point, x: Array, scores: Array) -> Point:
+        """`point`, for scores that were found by adding to those of `start`."""
+        size = lambda x: jnp.sum(jnp.abs(x) * jnp.sqrt(self.metric) + self.unit / len(x))
+        return self.point(x, when(shrank(size(start.x), size(x)), lambda: self.scores(x), scores))
+
+    def complete(self, start: Point, point: Point) -> Point:
+        return self.carried(start, point.x, point.scores)
 
     def curvature(self, point: Point, damping: Array | float = 0.0) -> Curvature:
         """Past a margin there is no damping: it would hold back the rows that are free to move."""

@@ -94,8 +94,8 @@ class Objective(Pytree):
 
         return probe
 
-    def complete(self, point: Point) -> Point:
-        """A point of a `ray`, with whatever was left out to save time."""
+    def complete(self, start: Point, point: Point) -> Point:
+        """A point of a `ray` from `start`, with whatever was left out to save time."""
         return point
 
     def certify(self, point: Point, effort: Array, bound: Array | None = None) -> Verdict:

@@ -48,7 +48,8 @@ def minimize(
             1e-10 for a smooth objective and 1e-8 for others, 1e-5 in float32, and 1e-3 for a network. For a program it
             bounds the scaled residual, and is 1e-10, or 1e-6 in float32.
         max_steps: by default the solver's own limit.
-        init: parameters to start from, or a fit. `SGD` goes on exactly where its fit stopped.
+        init: parameters to start from, or a fit. `SGD` goes on exactly where its fit stopped. A convex solve passes
+            over a start that is far worse than the null model, unless you give a step size or `record`.
         key: for a model or solver that is random. By default a fixed one.
         strict: if False, a failed solve gives its last iterate and status, where it would raise or give NaN.
         record: True, or a function of the parameters. `fit.history` then holds the objective, and that function's

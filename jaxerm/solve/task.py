@@ -21,6 +21,8 @@ from jaxerm.problem.recession import intercept_recedes
 from jaxerm.problem.status import Status
 from jaxerm.solvers.driver import RUNNING
 
+_FAR = 100  # times the null model's excess. From a start so much worse than it, a solve is slower and less accurate.
+
 
 class BaseTask(Pytree):
     """Everything that a solve needs but the penalty's strengths.
@@ -176,7 +178,10 @@ class Task(BaseTask):
             start = risk.model.start(None, risk.template, risk.dtype)
         if start is not None:
             warm = problem.evaluate(problem.penalty.feasible(problem.unknowns(start)))
-            point = select(jnp.isfinite(warm.value), warm, point)
+            kept = jnp.isfinite(warm.value)
+            if self.convex and not self.solver.literal and self.recorded_steps is None:  # only the end matters
+                kept &= ~(problem.total(warm) > problem.total(point) + _FAR * problem.scale)
+            point = select(kept, warm, point)
         return problem, point, verdict
 
     def sensitivity(self, lam: Array) -> Any:

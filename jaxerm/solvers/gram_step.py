@@ -1,5 +1,6 @@
 """A proximal Newton step on the Gram matrix of a working set. For the squared loss it solves many strengths."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -142,7 +143,7 @@ def _evaluate_all(problem: LinearObjective, point: Point, state: State, ends: Ar
     if state.kept is None:
         return over_window(problem.evaluate, targets)
     moves = state.kept.times(ends - start[None], state.chosen.size)
-    return over_window(problem.point, targets, point.scores[None] + moves[:, :, None])
+    return over_window(functools.partial(problem.carried, point), targets, point.scores[None] + moves[:, :, None])
 
 
 def _follow(
@@ -173,7 +174,8 @@ def _follow(
         if len(window.lams) > 1:  # once the set is nearly full it will prove too small, so spend no more on it
             full = (8 * jnp.sum(penalty.face(at.x).moving & model.used) > 7 * model.size) & (lam != window.lams[0])
             allowed = jnp.where(full & (model.size < min(len(unit), len(problem.unit))), jnp.inf, allowed)
-        end = model_step.minimise(at_lam, at_lam.moved(at, guess) if len(window.lams) > 1 else at, allowed)
+        # Moving from `start` each time drops the rounding that the running gradient has gathered.
+        end = model_step.minimise(at_lam, at_lam.moved(start, guess) if len(window.lams) > 1 else at, allowed)
         velocity = jnp.where(lam == last_lam, velocity, ratio(end.x - at.x, lam - last_lam))
         return (end, velocity, lam), (end, velocity)
 

@@ -63,4 +63,4 @@ def line_search(problem: Objective, start: Point, target: Array, flat: float = 0
     zero = jnp.zeros((), start.x.dtype)
     search = _Search(start, zero, zero, zero + 1, zero + jnp.inf, jnp.int32(0))
     search = lax.while_loop(lambda search: search.tries < _TRIALS, attempt, search)
-    return problem.complete(search.point), search.length
+    return problem.complete(start, search.point), search.length

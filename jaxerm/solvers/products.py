@@ -161,4 +161,4 @@ def step(problem: LinearObjective, point: Point, damping: Array, tries: Array, e
     )
     end = model_step.minimise(model, start, allowed)
     new, length = model_step.search(_among(problem, used), point, model, end, end.x)
-    return _among(problem, jnp.ones_like(used)).complete(new), length
+    return _among(problem, jnp.ones_like(used)).point(new.x, new.scores), length

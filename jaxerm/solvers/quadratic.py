@@ -84,7 +84,7 @@ def _minimise(model: Quadratic, start: Iterate, allowed: Array) -> Iterate:
 
     def round_(carry: tuple[Iterate, Array, Array]) -> tuple[Iterate, Array, Array]:
         at = sweep(model, carry[0])
-        rounding = 2 * epsilon(at.x) * jnp.max(jnp.abs(at.x) * jnp.sqrt(model.diagonal))
+        rounding = epsilon(at.x) / 2 * jnp.max(jnp.abs(at.x) * jnp.sqrt(model.diagonal))
         at, worst = _slide(model, at, allowed + rounding)
         return at, worst, carry[2] + 1
 
@@ -144,6 +144,7 @@ def _sweep_blocks(model: Quadratic, start: Iterate) -> Iterate:
 
 class _Slide(NamedTuple):
     at: Iterate
+    way: Array  # from the start. Added to x step by step, it would gather rounding that the gradient does not see.
     moving: Array
     descent: Array  # minus the whole gradient along the face
     direction: Array
@@ -180,13 +181,15 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
 
     enough = on_face(descent) / 10
 
-    def judged(at: Iterate, moving: Array, descent: Array, direction: Array, energy: Array, count: Array) -> _Slide:
+    def judged(
+        at: Iterate, way: Array, moving: Array, descent: Array, direction: Array, energy: Array, count: Array
+    ) -> _Slide:
         on, off = (
             on_face(descent),
             enough if curved else jnp.max(jnp.where(moving, 0, model.violation(at) * inverse_allowed)),
         )
         proceed = (on > jnp.maximum(1, 0.3 * off)) & (count < 20 + 2 * model.size)
-        return _Slide(at, moving, descent, direction, energy, count, jnp.maximum(on, off), proceed)
+        return _Slide(at, way, moving, descent, direction, energy, count, jnp.maximum(on, off), proceed)
 
     def advance(slide: _Slide) -> _Slide:
         (x, gradient), descent = slide.at, slide.descent
@@ -200,11 +203,14 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
         length = jnp.minimum(energy / jnp.maximum(jnp.sum(direction * whole), least), jnp.min(room))
         stopped = room <= length
         moving = slide.moving & ~stopped
-        at = Iterate(jnp.where(stopped, edge, x + length * direction), gradient + length * product)
+        way = slide.way + length * direction
+        x = jnp.where(stopped, edge, jnp.where(moving, jnp.clip(start.x + way, face.lower, face.upper), x))
+        at = Iterate(x, gradient + length * product)
         descent = jnp.where(moving, descent - length * whole, 0)
-        return judged(at, moving, descent, direction, jnp.where(jnp.any(stopped), 0, energy), slide.taken + 1)
+        return judged(at, way, moving, descent, direction, jnp.where(jnp.any(stopped), 0, energy), slide.taken + 1)
 
-    first = judged(start, moving, descent, jnp.zeros_like(descent), jnp.zeros((), descent.dtype), jnp.int32(0))
+    zeros = jnp.zeros_like(descent)
+    first = judged(start, zeros, moving, descent, zeros, jnp.zeros((), descent.dtype), jnp.int32(0))
     slide = lax.while_loop(lambda slide: slide.proceed, advance, first)
     if not curved:
         return slide.at, slide.worst

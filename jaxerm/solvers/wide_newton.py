@@ -52,7 +52,7 @@ class WideNewton(Solver):
         problem, design = problem.at(window.lams[0]), problem.design
         flat = (problem.penalty.diagonal_curvature(point.x), problem.metric, problem.total_gradient(point))
         ridges, metrics, gradients = (vector.reshape(design.width, -1).T for vector in flat)
-        curvature = problem.curvature(point, state.upkeep.damping).diagonal
+        curvature = problem.curvature(point, state.upkeep.damping + epsilon(point.x)).diagonal
         stiffest = jnp.max(jnp.maximum(problem.stiffness, jnp.sum(curvature, axis=0)))
         wanted = woodbury.strengthened(jnp.min(ridges, axis=0), stiffest * design.all_norms)
         growth = (wanted / state.ridge)[: design.columns]

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxerm.core.arrays import index, ratio, stack_one
+from jaxerm.core.arrays import index, ratio, shrank, stack_one
 from jaxerm.core.component import Condition, static
+from jaxerm.core.lanes import when
 from jaxerm.kernels import blocks
 from jaxerm.linalg.scalar import parts, repeat, write
 from jaxerm.problem.kernel.dual import DualObjective, Heights
@@ -81,6 +82,9 @@ class SMO(Solver):
             return u.at[:, output].set(new), image.at[:, output].add(change), state
 
         u, image, state = repeat(problem.outputs, improve, (point.x[:-1], point.image, state))
+        sizes = (jnp.sum(problem.sizes * jnp.abs(dual), axis=0) for dual in (point.x[:-1], u))
+        # Both the image and the zero sum are kept by adding changes.
+        u, image = when(jnp.any(shrank(*sizes)), lambda: (even := problem.feasible(u), problem.times(even)), (u, image))
         return stack_one(problem.at_dual(u, image)), state
 
 
