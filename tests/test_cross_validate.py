@@ -154,6 +154,19 @@ def test_tall_least_squares_equals_refits_whether_or_not_a_few_rows_stand_in(X, 
     assert_allclose(cv.best.dual, own.dual, atol=1e-9 if far else 1e-14)
 
 
+@pytest.mark.parametrize("gap", [1.0, 3e-3], ids=["float32 sums", "float64 sums"])
+@pytest.mark.parametrize("unit", [1.0, 1e-12, 1e15])
+def test_tall_float32_counts_keep_their_digits(gap, unit):
+    random = np.random.default_rng(0)
+    X = random.poisson(0.3, (100_000, 6)).astype(float)
+    X[:, 1] = X[:, 0] + gap * X[:, 1]
+    X, y = (unit * X).astype(np.float32), (X.sum(axis=1) + random.normal(size=len(X))).astype(np.float32)
+    rows = np.c_[X.astype(float) / unit, np.ones(len(X))]
+    exact, fit = np.linalg.lstsq(rows, y.astype(float))[0], erm.minimize(erm.Risk(X, y))
+    assert np.std(X.astype(float) @ fit.params.coef - rows @ exact) < 2e-5 * y.std()
+    assert_allclose(fit.objective, np.mean((rows @ exact - y) ** 2) / 2, rtol=1e-5)
+
+
 def test_tall_float32_data_stays_float32():
     cv = erm.cross_validate(tall(TALL, np.float32), LAMS, folds=TALL_IDS)
     assert cv.scores.dtype == cv.mean.dtype == cv.best.dual.dtype == cv.best_lam.dtype == np.float32

@@ -15,10 +15,11 @@ from jaxerm.core.platform import accelerated
 from jaxerm.problem.fit import Fit
 from jaxerm.problem.holdout import row_weights
 from jaxerm.problem.prediction import apply_model
+from jaxerm.problem.prepared import least_size
 from jaxerm.problem.risk import Risk
 
 _WORTHWHILE = 2**13  # entries of X below which nothing is saved
-_CONDITION = 1e7  # of the covariances. Squaring the data costs this factor in float64's accuracy.
+_CONDITION = {4: 1e4, 8: 1e7}  # of the covariances, by the bytes of their sums, whose accuracy loses this factor
 _STRIP = 2**19  # entries copied at a time, which stay in the cache
 _LARGE = 2**19  # entries of X from which a call with no folds gains by it
 _NARROW = 600  # columns. With more, one sparse fit costs less than their Gram matrix.
@@ -45,13 +46,24 @@ def stand_ins(risk: Risk, folds: np.ndarray | None, allowed: bool) -> Callable[[
     rows, width = len(risk.X), risk.X.shape[1] + risk.outputs
     if rows < 4 * width or risk.X.size < _WORTHWHILE:
         return lambda fold: None
-    ids, counted = np.full(rows, -2) if folds is None else folds, np.flatnonzero(row_weights(risk))
+    ids = np.full(rows, -2) if folds is None else folds
+    for dtype in dict.fromkeys([risk.precision().dtype, np.dtype(float)]):  # float32 sums are quicker, and often do
+        make, held = _condensed(risk, ids, dtype)
+        if (whole := make(-1)) is not None:
+            break
+    ready = {-1: whole} | {fold: make(fold) for fold in held}
+    return lambda fold: ready.pop(fold) if fold in ready else make(fold)
+
+
+def _condensed(risk: Risk, ids: np.ndarray, dtype: np.dtype) -> tuple[Callable[[int], Risk | None], list[int]]:
+    """A function from a fold to its stand-in, and the folds whose sums it holds."""
+    width, counted = risk.X.shape[1] + risk.outputs, np.flatnonzero(row_weights(risk))
     with np.errstate(all="ignore"):  # the solve reports what is not finite
-        centre = np.mean(_table(risk, counted[:: 1 + len(counted) // 256], np.zeros(1 + width)), axis=0)
+        centre = np.mean(_table(risk, counted[:: 1 + len(counted) // 256], np.zeros(1 + width)), axis=0).astype(dtype)
         centre[0] = 0
         # BLAS threads spin for a while after each product, and would slow the solves. So as many folds as the memory
         # of X would hold are made before any solve starts.
-        own = {fold: _gram(risk, ids == fold, centre) for fold in range(min(ids.max() + 1, rows // width))}
+        own = {fold: _gram(risk, ids == fold, centre) for fold in range(min(ids.max() + 1, len(ids) // width))}
         whole = _gram(risk, ~np.isin(ids, list(own)), centre) + sum(own.values())
 
     @np.errstate(all="ignore")
@@ -60,13 +72,13 @@ def stand_ins(risk: Risk, folds: np.ndarray | None, allowed: bool) -> Callable[[
         # The subtraction errs in proportion to the whole data's sums, so conditioning is judged in their units.
         return _stand_in(risk, left, centre, units=np.sqrt(np.diagonal(whole)))
 
-    ready = {fold: make(fold) for fold in [-1, *own]}
-    return lambda fold: ready.pop(fold) if fold in ready else make(fold)
+    return make, list(own)
 
 
 def _stand_in(risk: Risk, gram: np.ndarray, centre: np.ndarray, units: np.ndarray) -> Risk | None:
     """The risk on a few rows with this Gram matrix's moments, or None if rounding would change the answer."""
-    if (factor := _sound_factor(gram / np.outer(units, units))) is None:
+    underflows = np.min(units**2) < gram[0, 0] * least_size(centre.dtype) ** 2
+    if underflows or (factor := _sound_factor(gram / np.outer(units, units), _CONDITION[centre.itemsize])) is None:
         return None
     factor = factor * units[None] / np.sqrt(gram[0, 0])  # its first row holds the means, and the rest are centred
     mean, spread, dtype = factor[0, 1:] + centre[1:], factor[1:, 1:], risk.precision().dtype
@@ -90,8 +102,8 @@ def on_own_rows(fit: Fit, risk: Risk) -> Fit:
 
 
 def _table(risk: Risk, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Some rows of [1, X, y - offset] - centre, in float64."""
-    table, columns = np.empty((len(rows), len(centre))), slice(1, 1 + risk.X.shape[1])
+    """Some rows of [1, X, y - offset] - centre, in the precision of the centre."""
+    table, columns = np.empty((len(rows), len(centre)), centre.dtype), slice(1, 1 + risk.X.shape[1])
     table[:, 0] = 1
     at = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows  # a slice spares a copy
     np.subtract(risk.X[at], centre[columns], out=table[:, columns])
@@ -103,16 +115,17 @@ def _table(risk: Risk, rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
 def _gram(risk: Risk, chosen: np.ndarray, centre: np.ndarray) -> np.ndarray:
     """The weighted Gram matrix of the chosen rows of `_table`. NumPy, unlike XLA, has a symmetric product."""
     rows, gram = np.flatnonzero(chosen), np.zeros((len(centre),) * 2)
-    height = max(_STRIP // len(centre), 4 * len(centre))
+    height = max(min(_STRIP // len(centre), 4096), 4 * len(centre))  # a long float32 sum would drift
+    heaviest = 1.0 if risk.weights is None else float(risk.weights.max())
     for start in range(0, len(rows), height):
         table = _table(risk, strip := rows[start : start + height], centre)
         if risk.weights is not None:
-            table *= np.sqrt(risk.weights[strip].astype(float))[:, None]
+            table *= np.sqrt(risk.weights[strip] / heaviest).astype(table.dtype)[:, None]
         gram += table.T @ table
     return gram
 
 
-def _sound_factor(gram: np.ndarray) -> np.ndarray | None:
+def _sound_factor(gram: np.ndarray, condition: float) -> np.ndarray | None:
     """The upper Cholesky factor, unless the matrix is too near to singular."""
     from scipy.linalg.lapack import dpocon  # slow to import
 
@@ -120,7 +133,7 @@ def _sound_factor(gram: np.ndarray) -> np.ndarray | None:
         factor = np.linalg.cholesky(gram).T
     except np.linalg.LinAlgError:
         return None
-    return factor if np.isfinite(factor).all() and dpocon(factor, 1.0)[0] * _CONDITION > 1 else None
+    return factor if np.isfinite(factor).all() and dpocon(factor, 1.0)[0] * condition > 1 else None
 
 
 def _balanced(spread: np.ndarray) -> np.ndarray:
