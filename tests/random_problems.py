@@ -46,24 +46,38 @@ LOSSES = {
         lambda s, y: cp.square(cp.pos(1 - cp.multiply(y, s))),
     ),
 }
-L1_RATIOS = {"None": None, "L1": 1.0, "L2": 0.0}
+# Each is jaxerm's penalty for a strength and a number of columns, and its value at strength 1 in NumPy and for the solver.
+PENALTIES = {
+    "None": (lambda lam, p: None, lambda coef: 0, lambda coef: 0),
+    "L1": (lambda lam, p: penalties.L1(lam), lambda coef: abs(coef).sum(), cp.norm1),
+    "L2": (lambda lam, p: penalties.L2(lam), lambda coef: coef @ coef / 2, lambda coef: cp.sum_squares(coef) / 2),
+    "Group": (
+        lambda lam, p: penalties.GroupLasso(lam, np.arange(p) // 3),
+        lambda coef: np.sqrt(np.add.reduceat(coef**2, np.arange(0, len(coef), 3))).sum(),
+        lambda coef: sum(cp.norm(coef[j : j + 3]) for j in range(0, coef.size, 3)),
+    ),
+}
 SHAPES = {"tall": (80, 10), "wide": (16, 120), "long": (12_000, 8), "broad": (60, 900)}
-KINDS = list(itertools.product(LOSSES, L1_RATIOS, ["tall", "wide"]))
-LARGE_KINDS = list(itertools.product(LOSSES, L1_RATIOS, ["long", "broad"]))  # for samples, screens and working sets
+KINDS = list(itertools.product(LOSSES, ["None", "L1", "L2"], ["tall", "wide"]))
+LARGE_KINDS = list(
+    itertools.product(LOSSES, ["None", "L1", "L2"], ["long", "broad"])
+)  # for samples, screens and working sets
+GROUP_KINDS = list(itertools.product(["Squared", "Huber", "Logistic", "Poisson"], ["Group"], ["tall", "wide"]))
+SETS = {"plain": KINDS, "large": LARGE_KINDS, "groups": GROUP_KINDS}
 
 
 class Problem(NamedTuple):
     """Its arrays are float64, with values that are exact in the precision of the solve."""
 
     loss: str
-    l1_ratio: float | None
+    penalty: str
     X: np.ndarray
     y: np.ndarray
     weights: np.ndarray
     lam: float
 
     def risk(self, dtype):
-        penalty = None if self.l1_ratio is None else (penalties.L1 if self.l1_ratio else penalties.L2)(self.lam)
+        penalty = PENALTIES[self.penalty][0](self.lam, self.X.shape[1])
         X, y, weights = (values.astype(dtype) for values in (self.X, self.y, self.weights))
         return erm.Risk(X, y, loss=LOSSES[self.loss][0], penalty=penalty, weights=weights)
 
@@ -72,7 +86,7 @@ class Problem(NamedTuple):
         coef, counted = np.asarray(coef, np.longdouble), self.weights > 0
         with np.errstate(over="ignore", invalid="ignore"):
             excess = LOSSES[self.loss][1]((self.X @ coef + intercept)[counted], self.y[counted])
-        size = abs(coef).sum() if self.l1_ratio else coef @ coef / 2
+        size = PENALTIES[self.penalty][1](coef)
         return float(np.average(excess, weights=self.weights[counted]) + self.lam * size)
 
     def null_value(self):
@@ -94,7 +108,7 @@ class Problem(NamedTuple):
         (rows, centre, scale), counted = self.standardised(), self.weights > 0
         x, shares = cp.Variable(rows.shape[1]), self.weights[counted] / self.weights.sum()
         coef = cp.multiply(1 / scale, x[:-1])
-        size = cp.norm1(coef) if self.l1_ratio else cp.sum_squares(coef) / 2
+        size = PENALTIES[self.penalty][2](coef)
         objective = shares @ LOSSES[self.loss][2](rows @ x, self.y[counted]) + (self.lam * size if self.lam else 0)
         objective += eps / 2 * cp.sum_squares(x[:-1]) * (eps > 1e-10)
         try:
@@ -120,7 +134,7 @@ class Problem(NamedTuple):
 def draw(loss, penalty, shape, dtype, seed):
     """Each of the troubles comes by chance, so that they also come together."""
     kind = (loss, penalty, shape)
-    number = KINDS.index(kind) if kind in KINDS else 36 + LARGE_KINDS.index(kind)
+    number = KINDS.index(kind) if kind in KINDS else 36 + (LARGE_KINDS + GROUP_KINDS).index(kind)
     random, (n, p) = np.random.default_rng([seed, number]), SHAPES[shape]
     happens = lambda: random.random() < 0.35
     X = random.standard_t(1.5, (n, p)) if happens() else random.normal(size=(n, p))
@@ -143,7 +157,7 @@ def draw(loss, penalty, shape, dtype, seed):
     weights = 10 ** (random.uniform(-2, 2, n) * happens()) * np.append([1, 1], random.random(n - 2) > 0.2 * happens())
     X, y, weights = (np.asarray(values, dtype).astype(float) for values in (X, y, weights))
     lam = float(np.asarray(10 ** random.uniform(-8, 3), dtype)) * (penalty != "None")
-    return Problem(loss, L1_RATIOS[penalty], X, y, weights, lam)
+    return Problem(loss, penalty, X, y, weights, lam)
 
 
 def directly(risk):
@@ -185,10 +199,10 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--dtype", choices=["float64", "float32"], default="float64")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--large", action="store_true", help="take the large shapes")
+    parser.add_argument("--set", choices=SETS, default="plain", help="large shapes, or the group lasso")
     parser.add_argument("--way", choices=WAYS, default="direct", help="how the solver comes to the problem")
     args, counts = parser.parse_args(), collections.Counter()
-    for kind, seed in itertools.product(LARGE_KINDS if args.large else KINDS, range(args.seed, args.seed + args.count)):
+    for kind, seed in itertools.product(SETS[args.set], range(args.seed, args.seed + args.count)):
         counts[found := verdict(draw(*kind, args.dtype, seed), args.dtype, args.way)] += 1
         if found not in ("converged", "no minimiser"):
             print(*kind, seed, found, flush=True)

@@ -1,12 +1,12 @@
 """A seeded sample of hard random problems, against a convex solver."""
 
 import pytest
-from random_problems import KINDS, draw, verdict
+from random_problems import GROUP_KINDS, KINDS, draw, verdict
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("kind", KINDS[::5], ids="-".join)
+@pytest.mark.parametrize("kind", KINDS[::5] + GROUP_KINDS[1::4], ids="-".join)
 def test_defaults_reach_the_optimum_or_find_that_there_is_none(kind):
     assert {verdict(draw(*kind, "float64", seed), "float64") for seed in range(10)} <= {"converged", "no minimiser"}
 
@@ -41,3 +41,15 @@ def test_one_separated_row_is_found_among_other_troubles(problem):
 @pytest.mark.parametrize("seed", [100, 135])
 def test_a_ridge_below_rounding_still_counts_far_out_along_a_flat_direction(seed):
     assert verdict(draw("Huber", "L2", "wide", "float32", seed), "float32") == "converged"
+
+
+def test_a_group_of_columns_in_very_unequal_units_enters_in_float32():
+    assert {verdict(draw("Squared", "Group", "tall", "float32", seed), "float32") for seed in range(20)} == {
+        "converged"
+    }
+
+
+@pytest.mark.parametrize("way", ["path", "afar"])
+@pytest.mark.parametrize("kind", [("Hinge", "L1", "tall"), ("Huber", "L2", "tall")], ids="-".join)
+def test_a_warm_start_ends_where_a_cold_one_would(kind, way):
+    assert {verdict(draw(*kind, "float32", seed), "float32", way) for seed in range(16)} == {"converged"}

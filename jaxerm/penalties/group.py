@@ -132,7 +132,8 @@ class _GroupNorms(Penalty):
     def _radius(self, coef: Array, cut: Array) -> Array:
         """The norm r of each group of the prox, which solves |coef / (r + cut)| = 1, or is 0.
 
-        The reciprocal of that norm is concave and rising in r, so Newton's method climbs to the root from 0.
+        The reciprocal of that norm is concave and rising in r, so Newton's method climbs to the root. It starts
+        where no entry of the quotient is above 1, so that none can overflow.
         """
 
         def rise(radius: Array, coef: Array, cut: Array) -> tuple[Array, Array]:
@@ -143,9 +144,11 @@ class _GroupNorms(Penalty):
 
         def climb(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             change, norm = rise(state[0], *lax.stop_gradient((coef, cut)))
-            return state[0] + jnp.maximum(change, 0), jnp.any(norm > 1 + epsilon(coef) ** 0.3), state[2] + 1
+            return state[0] + jnp.maximum(change, 0), jnp.any(norm > 1 + epsilon(coef) ** 0.5), state[2] + 1
 
-        start = (jnp.zeros(self.weights.shape, coef.dtype), jnp.array(True), jnp.array(0))
+        excess = lax.stop_gradient(jnp.where(cut > 0, jnp.abs(coef) - cut, 0))
+        least = jnp.max(excess) if self.ids is None else jax.ops.segment_max(excess, self.ids, len(self.weights))
+        start = (jnp.maximum(least, 0), jnp.array(True), jnp.array(0))
         radius = lax.while_loop(lambda state: state[1] & (state[2] < 60), climb, start)[0]
         # The last step is taken outside the loop, where it gives the root its derivative.
         return jnp.where(radius > 0, jnp.maximum(radius + rise(radius, coef, cut)[0], 0), 0)

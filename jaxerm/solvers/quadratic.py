@@ -8,6 +8,7 @@ from jax import Array, lax
 from jaxerm.core.arrays import epsilon, ratio
 from jaxerm.linalg.scalar import add_rows, native, read, repeat, sparse_product, write
 from jaxerm.penalties.flat import FlatPenalty
+from jaxerm.solvers import norms
 
 _ROUNDS = 100
 
@@ -165,16 +166,10 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
     inverse_root, inverse_allowed = jnp.sqrt(inverse), 1 / allowed
 
     moving = face.moving & model.used
-    descent = jnp.where(moving, -start.gradient - penalty.gradient(start.x), 0)
+    slope = jnp.where(moving, penalty.gradient(start.x), 0)
+    descent = jnp.where(moving, -start.gradient - slope, 0)
     curved = penalty.blocks is not None  # then the penalty's quadratic model is rough, and its prox is costly
-    steepness = jnp.abs(ratio(penalty.gradient(start.x), start.x))
-    across = jnp.where(moving & (start.x != 0), inverse_root * lax.rsqrt(model.diagonal + steepness), 0)
-
-    def precondition(descent: Array) -> Array:
-        """A norm curves steeply across a small group's coefficients, and not at all along them."""
-        if not curved:
-            return descent * inverse
-        return descent * inverse - across * penalty.curvature(start.x, across * descent)
+    precondition = norms.preconditioner(penalty, start.x, 1 / inverse) if curved else lambda descent: descent * inverse
 
     def on_face(descent: Array) -> Array:
         return jnp.max(jnp.abs(descent) * inverse_root * inverse_allowed)
@@ -193,18 +188,19 @@ def _slide(model: Quadratic, start: Iterate, allowed: Array) -> tuple[Iterate, A
 
     def advance(slide: _Slide) -> _Slide:
         (x, gradient), descent = slide.at, slide.descent
-        energy = jnp.sum(descent * (steepest := precondition(descent)))
+        energy = jnp.sum(descent * (steepest := jnp.where(slide.moving, precondition(descent), 0)))
         direction = steepest + ratio(energy, slide.energy) * slide.direction
         product = model.times(direction)
         whole = product + penalty.curvature(start.x, direction)
         edge = jnp.where(direction > 0, face.upper, face.lower)
         room = jnp.where(direction == 0, jnp.inf, (edge - x) / direction)
         least = epsilon(x) * jnp.sum(direction * direction * model.diagonal)
-        length = jnp.minimum(energy / jnp.maximum(jnp.sum(direction * whole), least), jnp.min(room))
-        stopped = room <= length
+        reach = jnp.minimum(room, norms.room(penalty, slope, x, direction)) if curved else room
+        length = jnp.minimum(energy / jnp.maximum(jnp.sum(direction * whole), least), jnp.min(reach))
+        stopped = reach <= length
         moving = slide.moving & ~stopped
         way = slide.way + length * direction
-        x = jnp.where(stopped, edge, jnp.where(moving, jnp.clip(start.x + way, face.lower, face.upper), x))
+        x = jnp.where(room <= length, edge, jnp.where(slide.moving, jnp.clip(start.x + way, face.lower, face.upper), x))
         at = Iterate(x, gradient + length * product)
         descent = jnp.where(moving, descent - length * whole, 0)
         return judged(at, way, moving, descent, direction, jnp.where(jnp.any(stopped), 0, energy), slide.taken + 1)
