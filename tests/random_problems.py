@@ -46,7 +46,7 @@ LOSSES = {
         lambda s, y: cp.square(cp.pos(1 - cp.multiply(y, s))),
     ),
 }
-# Each is jaxerm's penalty for a strength and a number of columns, and its value at strength 1 in NumPy and for the solver.
+# Each is jaxerm's penalty, from a strength and a column count, and its value at strength 1 in NumPy and for the solver.
 PENALTIES = {
     "None": (lambda lam, p: None, lambda coef: 0, lambda coef: 0),
     "L1": (lambda lam, p: penalties.L1(lam), lambda coef: abs(coef).sum(), cp.norm1),
