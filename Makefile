@@ -1,6 +1,8 @@
-# Each target installs what it needs into $(VENV). For another Python: make test PYTHON=python3.13 VENV=.venv-3.13
+# Each target installs what it needs into $(VENV). For another Python: make test PYTHON=python3.15 VENV=.venv-3.15
 PYTHON ?= python3
 VENV ?= .venv
+PEERS_PYTHON ?= python3.12
+PEERS_VENV ?= .venv-peers
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
@@ -30,7 +32,10 @@ docs: $(VENV)/has-docs
 notebooks: $(VENV)/has-notebooks
 	$(BIN)/jupyter-execute --timeout=300 $(ARGS) notebooks/*.ipynb
 
-bench: $(VENV)/has-peers
+# Run it with Python 3.14, since glum and OSQP have no builds for 3.15.
+# PyTorch is a peer too, but its default build is several GB: install the CPU build by hand.
+bench: $(VENV)/has-bench $(PEERS_VENV)/installed
+	$(PEERS_VENV)/bin/python -m benchmarks --peers $(ARGS)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-defaults: $(VENV)/has-bench
@@ -49,17 +54,16 @@ check-wheel:
 	venv/bin/python demo.py
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("jaxerm needs Python 3.11 or newer: set PYTHON")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("jaxerm needs Python 3.14 or newer: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
 	touch $@
 
-# PyTorch is a peer too, but its default build is several GB: install the CPU build by hand. From another Python,
-# `python -m benchmarks --peers mlp` saves its times for this one.
-# Not every Python has wheels of these two (3.12 does). The benchmarks name any peer that is missing.
-$(VENV)/has-peers: $(VENV)/has-bench
-	-$(INSTALL) --no-deps --only-binary :all: python-glmnet
-	-$(INSTALL) --no-deps --only-binary :all: adelie
+# Python 3.12 is the last with builds of both. adelie asks for an old NumPy, but works with a new one.
+$(PEERS_VENV)/installed:
+	$(PEERS_PYTHON) -m venv $(PEERS_VENV)
+	$(PEERS_VENV)/bin/pip install --quiet --disable-pip-version-check ipython matplotlib pandas scikit-learn
+	$(PEERS_VENV)/bin/pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: adelie python-glmnet
 	touch $@

@@ -2,7 +2,8 @@
 
 Each side runs its public call on NumPy arrays, at its loosest tolerance (in half decades) that brings the objective
 within 1e-6 of the optimum at every lambda, as a share of the null model's excess. The ratio is the fastest peer's warm
-time over jaxerm's. Only a full measurement of the standard data is written to the table.
+time over jaxerm's. Only a full measurement of the standard data is written to the table. Optima, tolerances and peers'
+times are kept in .benchmark_cache: delete it after upgrading a peer.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from benchmarks import table
 from benchmarks.cases import CASES
 from benchmarks.data import Data
 from benchmarks.isolate import Crashed, GaveUp
-from benchmarks.race import Race
+from benchmarks.race import OLD_PEERS, Race, is_old
 
 
 def parse():
@@ -23,8 +24,7 @@ def parse():
     add("--seed", type=int, default=0, help="simulate other data")
     add("--scale", type=float, default=1.0, help="multiply the rows of simulated data")
     add("--quick", action="store_true", help="time only jaxerm, warm, against the peers' saved times")
-    add("--peers", action="store_true", help="run only the peers, and save their times")
-    add("--forget", action="store_true", help="search anew for optima and tolerances, as after upgrading a peer")
+    add("--peers", action="store_true", help=f"run only {' and '.join(OLD_PEERS)}, and save their times")
     add("--cap", type=float, default=30.0, help="seconds allowed for one call, times the scale (default: 30)")
     args = parser.parse_args()
     if unknown := set(args.cases) - set(CASES):
@@ -37,13 +37,15 @@ def main():
     data, rows, failed = Data(args.seed, args.scale), [], []
     for name in args.cases or CASES:
         case = CASES[name]
+        if args.peers and not any(map(is_old, [*case.rivals, case.judge])):
+            continue
         print(f"{name}: {case.title}", flush=True)
         try:
             task = case.task(data).cast(args.dtype)
         except FileNotFoundError as error:
             print(f"  skipped: needs {error.filename}")
             continue
-        race = Race(name, case, task, args.cap * max(args.scale, 1), args.forget)
+        race = Race(name, case, task, args.cap * max(args.scale, 1))
         try:
             ours, peer, theirs = race.run(ours=not args.peers, quick=args.quick)
         except (GaveUp, Crashed) as error:

@@ -16,3 +16,7 @@ class Case:
     rivals: list[Contestant]
     target: str = ""  # for the fastest rival's time over ours, unless it has a unit
     reference: Contestant | None = None  # who finds the optimum, if not the first rival
+
+    @property
+    def judge(self):
+        return self.reference or self.rivals[0]

@@ -81,9 +81,11 @@ CALLS = {
         30_000, 40, linear_model.GammaRegressor(alpha=1e-3), "amounts", loss=families.Gamma(), penalty=_RIDGE
     ),
     "Softmax": _fits(
-        20_000, 60, linear_model.LogisticRegression(C=0.05), "classes", loss=families.Categorical(), penalty=_RIDGE
+        20_000, 60, linear_model.LogisticRegression(alpha=20), "classes", loss=families.Categorical(), penalty=_RIDGE
     ),
-    "Logistic ridge, wide": _fits(500, 5000, linear_model.LogisticRegression(C=2), "bits", loss=_LOGIT, penalty=_RIDGE),
+    "Logistic ridge, wide": _fits(
+        500, 5000, linear_model.LogisticRegression(alpha=0.5), "bits", loss=_LOGIT, penalty=_RIDGE
+    ),
     "Squared hinge": _fits(30_000, 60, svm.LinearSVC(C=1 / 30), "bits", loss=losses.SquaredHinge(), penalty=_RIDGE),
     "Support vector regression": _fits(
         4000, 10, svm.SVR(gamma=0.01, C=0.25),

@@ -43,7 +43,7 @@ def sklearn_fit(task, **settings):
 
     lam = task.lams[0]
     if task.loss == "logistic":
-        model = linear_model.LogisticRegression(C=np.inf, max_iter=MANY, **settings)
+        model = linear_model.LogisticRegression(alpha=0, max_iter=MANY, **settings)
     elif task.loss == "poisson":
         model = linear_model.PoissonRegressor(alpha=0, max_iter=MANY, **settings)
     elif task.l1_ratio == 0:

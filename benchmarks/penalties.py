@@ -66,7 +66,7 @@ def liblinear(task, tol=1e-4):
     from sklearn.linear_model import LogisticRegression
 
     settings = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": 100, "max_iter": peers.MANY}
-    model = LogisticRegression(C=1 / (task.lams[0] * len(task.y)), tol=tol, **settings).fit(task.X, task.y)
+    model = LogisticRegression(alpha=task.lams[0] * len(task.y), tol=tol, **settings).fit(task.X, task.y)
     return model.coef_, model.intercept_
 
 

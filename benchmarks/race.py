@@ -12,26 +12,30 @@ from benchmarks.table import duration
 
 CACHE = Path(__file__).resolve().parents[1] / ".benchmark_cache"
 CLOSE = 1.5  # peers within this factor of the fastest are timed again in every run
+OLD_PEERS = ("adelie", "glmnet")  # they have no builds for jaxerm's Python, so an older one times them just before
+
+
+def is_old(contestant):
+    return contestant.package in OLD_PEERS
 
 
 class Race:
     """`results` maps a contestant's name to its measurements, or to {"gave_up": why}."""
 
-    def __init__(self, name, case, task, cap, forget=False):
+    def __init__(self, name, case, task, cap):
         self.case, self.task, self.cap = case, task, cap
         # Rounded, so that the name changes with the task but not with the BLAS that simulated it.
         facts = f"{task.X.shape} {task.y.std():.5g} {task.lams.sum():.5g} {task.l1_ratio}"
         self.file = CACHE / f"{name}-{task.X.dtype}-{hashlib.sha256(facts.encode()).hexdigest()[:8]}.json"
-        saved = json.loads(self.file.read_text()) if self.file.exists() and not forget else {}
+        saved = json.loads(self.file.read_text()) if self.file.exists() else {}
         self.optimum, self.results = saved.get("optimum"), saved.get("results", {})
 
     def run(self, ours=True, quick=False):
         """Our measurements, and the fastest rival's name and measurements. `quick` trusts the peers' saved times."""
         if self.optimum is None and self.case.contestant.solve:
-            reference = self.case.reference or self.case.rivals[0]
-            self.optimum = isolated(measure.optimum, reference, self.task, 10 * self.cap)
+            self.optimum = isolated(measure.optimum, self.case.judge, self.task, 10 * self.cap)
             self._save()
-        rivals = [rival for rival in self.case.rivals if ours or not rival.ours]
+        rivals = [rival for rival in self.case.rivals if ours or is_old(rival)]
         saved = [rival for rival in rivals if rival.name in self.results and not rival.ours]
         for rival in rivals:
             if rival not in saved:
@@ -56,7 +60,8 @@ class Race:
 
     def _record(self, contestant, known, measurement, *args):
         if find_spec(contestant.package) is None:
-            print(f"  {contestant.package} is not installed")
+            if not known:
+                print(f"  {contestant.package} is not installed")
             return
         try:
             self.results[contestant.name] = known | isolated(measurement, contestant, self.task, self.cap, *args)

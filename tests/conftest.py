@@ -18,8 +18,6 @@ jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 # Unoptimised code compiles in half the time. Set this variable to 0 to test optimised code.
 if "JAX_DISABLE_MOST_OPTIMIZATIONS" not in os.environ:
     jax.config.update("jax_disable_most_optimizations", True)
-    if jax.__version_info__ < (0, 11):  # its older code generator is faster still
-        os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -1,6 +1,9 @@
 """Precision, failure, transformations, caching and side effects."""
 
+import importlib
+import inspect
 import pickle
+import pkgutil
 import subprocess
 import sys
 
@@ -197,6 +200,10 @@ def test_a_user_s_loss_is_cached_by_what_it_computes(monkeypatch):
 
 def test_importing_makes_no_array_and_sets_no_flag():
     script = """
+import importlib
+import inspect
+import pkgutil
+
 import jax
 before = dict(jax.config.values)
 import jaxerm
@@ -205,3 +212,13 @@ jax.config.update("jax_num_cpu_devices", 3)  # refused once a backend has starte
 assert not jax.live_arrays()
 """
     subprocess.run([sys.executable, "-W", "error", "-c", script], check=True)
+
+
+def test_every_signature_can_be_read_as_jit_and_help_read_it():
+    modules = [importlib.import_module(found.name) for found in pkgutil.walk_packages(erm.__path__, "jaxerm.")]
+    parts = [part for module in modules for part in vars(module).values()]
+    parts += [member for part in parts if isinstance(part, type) for member in vars(part).values()]
+    ours = [part for part in parts if inspect.isfunction(part) and part.__module__.startswith("jaxerm.")]
+    assert erm.minimize in ours and erm.Risk.__init__ in ours
+    for function in ours:
+        assert isinstance(inspect.signature(function), inspect.Signature)

@@ -197,7 +197,7 @@ def test_derivatives_match_finite_differences_even_beside_a_failed_strength():
     expected = central_difference(lambda t: summary(*(a + t * b for a, b in zip(point, moves, strict=True))), 1e-6)
     gradient = jax.jit(jax.grad(summary, (0, 1, 2)))
     for lams in (LAMS, changed(LAMS, 2, -1)):
-        assert_allclose(sum(map(jnp.vdot, gradient(lams, *point[1:]), moves)), expected, rtol=1e-6)
+        assert_allclose(sum(map(jnp.vdot, gradient(lams, *point[1:]), moves, strict=True)), expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -50,10 +50,6 @@ def risk_of(ours):
 @pytest.mark.filterwarnings("ignore:.*C.* was deprecated:FutureWarning")
 @rows("scikit-learn")
 def test_scikit_learn_fits_the_same_function(theirs, ours):
-    if (setting := re.match(r"LogisticRegression\((\w+)", theirs)) and not hasattr(
-        linear_model.LogisticRegression(), setting[1]
-    ):
-        pytest.skip(f"this version of scikit-learn has no {setting[1]}")
     risk, peer = risk_of(ours), eval(theirs, PEERS)
     tight = {"tol": 1e-9, "max_iter": 10**6}
     peer.set_params(**{name: tight[name] for name in tight if hasattr(peer, name)}).fit(X, risk.y)

@@ -113,11 +113,10 @@ def test_a_subset_takes_one_of_two_equal_columns_and_may_be_smaller_than_k():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # for `alpha`, which older scikit-learn lacks
 def test_logistic_subsets_with_a_ridge_match_exhaustive_search():
     def objective(subset):
         X = RAW[:, list(subset)]
-        peer = linear_model.LogisticRegression(C=100, solver="newton-cholesky", tol=1e-12).fit(X, bits)
+        peer = linear_model.LogisticRegression(alpha=0.01, solver="newton-cholesky", tol=1e-12).fit(X, bits)
         return np.logaddexp(0, (1 - 2 * bits) * peer.decision_function(X)).mean() + 5e-5 * np.sum(peer.coef_**2)
 
     for k in range(1, 5):

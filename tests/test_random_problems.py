@@ -1,6 +1,9 @@
 """A seeded sample of hard random problems, against a convex solver."""
 
 import pytest
+
+pytest.importorskip("cvxpy", reason="needs cvxpy, which cannot be installed on Python 3.15")
+
 from random_problems import GROUP_KINDS, KINDS, draw, verdict
 
 pytestmark = pytest.mark.slow

@@ -94,7 +94,7 @@ def sklearn_logistic(rows, columns):
     X, y = simulate(rows, columns, labels=True)
 
     def call():
-        model = LogisticRegression(C=1 / (LAM * rows)).fit(X, y)
+        model = LogisticRegression(alpha=LAM * rows).fit(X, y)
         scores = model.decision_function(X)
         return np.mean(np.logaddexp(0, scores) - y * scores) + LAM / 2 * np.sum(model.coef_**2)
 

@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-
-T = TypeVar("T")
 
 
 def is_traced(*trees: Any) -> bool:
@@ -79,22 +77,22 @@ def without_nan(values: Array) -> Array:
 without_nan.defjvps(lambda tangent, *_: tangent)
 
 
-def select(condition: Array, yes: T, no: T) -> T:
+def select[T](condition: Array, yes: T, no: T) -> T:
     """One of two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)
 
 
-def index(tree: T, position: Any) -> T:
+def index[T](tree: T, position: Any) -> T:
     """A pytree's entry along its leading axis."""
     return jax.tree.map(lambda leaf: leaf[position], tree)
 
 
-def stack_one(tree: T) -> T:
+def stack_one[T](tree: T) -> T:
     """A pytree with a new leading axis of length one."""
     return jax.tree.map(lambda leaf: leaf[None], tree)
 
 
-def stacked(trees: list[T], xp: ModuleType = np) -> T:
+def stacked[T](trees: list[T], xp: ModuleType = np) -> T:
     """Concrete pytrees along a new leading axis. Zeros go after a smaller array, such as a tree with fewer nodes."""
 
     def stack(*leaves: Any) -> Any:
@@ -108,7 +106,7 @@ def stacked(trees: list[T], xp: ModuleType = np) -> T:
     return jax.tree.map(stack, *trees)
 
 
-def for_lanes(tree: T, lanes: tuple[int, ...], xp: ModuleType | None = None) -> T:
+def for_lanes[T](tree: T, lanes: tuple[int, ...], xp: ModuleType | None = None) -> T:
     """A pytree that is the same along new leading axes."""
     if not lanes:
         return tree

@@ -81,7 +81,7 @@ class Component(Pytree):
 
     def __eq__(self, other: object) -> bool:
         (mine, structure), (theirs, other_structure) = jax.tree.flatten(self), jax.tree.flatten(other)
-        return structure == other_structure and all(map(np.array_equal, mine, theirs))  # type: ignore[operator]
+        return structure == other_structure and all(map(np.array_equal, mine, theirs, strict=True))  # type: ignore[operator]
 
     def __hash__(self) -> int:
         return hash(type(self))

@@ -1,15 +1,12 @@
 """Branches that stay branches under `vmap`. On a flag of each lane's own, `cond` would copy X for every lane."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from jaxerm.core.arrays import select
-
-T = TypeVar("T")
 
 
 @custom_vmap
@@ -21,6 +18,6 @@ def any_lane(flag: Array) -> Array:
 any_lane.def_vmap(lambda lanes, batched, flags: (any_lane(jnp.any(flags)), False))
 
 
-def when(flag: Array, costly: Callable[[], T], otherwise: T) -> T:
+def when[T](flag: Array, costly: Callable[[], T], otherwise: T) -> T:
     """costly() if the flag holds. It runs only if some lane needs it."""
     return lax.cond(any_lane(flag), lambda: select(flag, costly(), otherwise), lambda: otherwise)

@@ -15,7 +15,7 @@ class Perturbation(NamedTuple):
     moves: dict[int, Array]
 
     @classmethod
-    def of(cls, tree: Any, tangents: Any) -> "Perturbation":
+    def of(cls, tree: Any, tangents: Any) -> Perturbation:
         moves = enumerate(jax.tree.leaves(tangents))
         return cls(tree, {i: move for i, move in moves if not isinstance(move, SymbolicZero) and _is_real(move)})
 

@@ -3,18 +3,16 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def timed(job: Callable[[], T]) -> tuple[T, bool]:
+def timed[T](job: Callable[[], T]) -> tuple[T, bool]:
     """A job's result, and whether it was quick. Only such jobs suit a thread, where Ctrl-C cannot stop them."""
     start = time.perf_counter()
     return job(), time.perf_counter() - start < 2
 
 
-def run_each(job: Callable[[int], T], count: int, bar: Any, threads: bool) -> list[T]:
+def run_each[T](job: Callable[[int], T], count: int, bar: Any, threads: bool) -> list[T]:
     """job(0), ..., job(count - 1), each a step of the bar.
 
     A solver's inner loop uses one core, so with `threads` two jobs run at once. JAX's contexts do not reach another

@@ -1,15 +1,13 @@
 """A `vmap` that takes its lanes in turn, for code made of scalar loops."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax.custom_batching import custom_vmap
 
-T = TypeVar("T")
 
-
-def split_lanes(args: T, batched: Any) -> tuple[list[Any], Callable[[list[Any]], T]]:
+def split_lanes[T](args: T, batched: Any) -> tuple[list[Any], Callable[[list[Any]], T]]:
     """For a `vmap` rule: the leaves that have lanes, and a function from one lane of them to its arguments."""
     (leaves, structure), varies = jax.tree.flatten(args), jax.tree.leaves(batched)
 
@@ -22,7 +20,7 @@ def split_lanes(args: T, batched: Any) -> tuple[list[Any], Callable[[list[Any]],
     return [leaf for leaf, flag in zip(leaves, varies, strict=True) if flag], merged
 
 
-def in_turn(function: Callable[..., T]) -> Callable[..., T]:
+def in_turn[T](function: Callable[..., T]) -> Callable[..., T]:
     """The function, with a loop as its `vmap`. Its arguments are pytrees, and it must close over no tracer."""
     wrapped = custom_vmap(function)
 

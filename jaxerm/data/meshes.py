@@ -2,13 +2,11 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
-
-T = TypeVar("T")
 
 
 def split_axes(value: Any) -> PartitionSpec:
@@ -65,14 +63,14 @@ class ExplicitRows(NamedTuple):
     mesh: Any
 
     @classmethod
-    def find(cls, arrays: list[Any]) -> "ExplicitRows | None":
+    def find(cls, arrays: list[Any]) -> ExplicitRows | None:
         for array in arrays:
             if isinstance(array, jax.Array) and array.ndim and (sharding := jax.typeof(array).sharding).spec[0]:
                 mesh = sharding.mesh if isinstance(array, jax.core.Tracer) else array.sharding.mesh  # type: ignore[attr-defined]
                 return cls(len(array), sharding.spec[0], mesh)
         return None
 
-    def run(self, function: Callable[..., T], *args: Any) -> T:
+    def run[T](self, function: Callable[..., T], *args: Any) -> T:
         """Leave the partitioning to the compiler. Results with an entry a row come back split, and the rest whole."""
 
         def place(leaf: Any) -> NamedSharding:

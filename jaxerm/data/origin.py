@@ -20,7 +20,7 @@ class Origin(NamedTuple):
     high: Any
     low: Any
 
-    def offset_from(self, other: "Origin") -> Any:
+    def offset_from(self, other: Origin) -> Any:
         return (self.high - other.high) + (self.low - other.low)
 
     @property

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ import numpy as np
 from jaxerm.core.function import Staged
 from jaxerm.data.meshes import ExplicitRows, mesh_of_tracers
 from jaxerm.linalg.matrix import Matrix
-
-T = TypeVar("T")
 
 
 class Precision(NamedTuple):
@@ -27,7 +25,7 @@ class Precision(NamedTuple):
     explicit: ExplicitRows | None = None
 
     @classmethod
-    def of(cls, data: tuple[Any, ...], settings: Any = None, host: bool = True) -> "Precision":
+    def of(cls, data: tuple[Any, ...], settings: Any = None, host: bool = True) -> Precision:
         """For a call on these arrays, of which the first sets the precision, and this pytree of settings.
 
         With `host=False` it follows the flag whatever the data.
@@ -46,7 +44,7 @@ class Precision(NamedTuple):
             np.dtype(np.float64 if double else np.float32), host, traced, None if host else ExplicitRows.find(arrays)
         )
 
-    def cast(self, tree: T, whole: bool = False) -> T:
+    def cast[T](self, tree: T, whole: bool = False) -> T:
         """Every leaf as floats of this precision, but for what a user's function closes over and `whole` numbers."""
 
         if tree is None:
@@ -64,7 +62,7 @@ class Precision(NamedTuple):
 
         return jax.tree.map(convert, tree, is_leaf=lambda node: isinstance(node, Staged | Matrix))
 
-    def run(self, function: Callable[..., T], *args: Any, **static: Any) -> T:
+    def run[T](self, function: Callable[..., T], *args: Any, **static: Any) -> T:
         """Call a jitted function. Unless an argument is traced it runs at once, even inside a `jit`."""
         if self.explicit is not None:
             function, static = functools.partial(self.explicit.run, functools.partial(function, **static)), {}
@@ -82,6 +80,6 @@ def _is_function(node: Any) -> bool:
     return isinstance(node, Staged)
 
 
-def snapshot(tree: T) -> T:
+def snapshot[T](tree: T) -> T:
     """The tree with its users' functions traced, once, as they compute now."""
     return jax.tree.map(lambda leaf: leaf, tree)

@@ -40,7 +40,7 @@ class Learner(Pytree):
     accelerated: bool = static()
 
     @classmethod
-    def of(cls, job: Job) -> "Learner":
+    def of(cls, job: Job) -> Learner:
         risk, base = job.risk, job.risk.model._base  # type: ignore[attr-defined]
         if not is_tree(base):
             return cls(None, job.solve, job.accelerated)

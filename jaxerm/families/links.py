@@ -214,7 +214,7 @@ class UserLink(Link):
         return repr(self.function)
 
 
-LinkLike = str | Link | Callable[[Array], ArrayLike]
+type LinkLike = str | Link | Callable[[Array], ArrayLike]
 
 KINDS: dict[str | None, type] = {
     link.name: link for link in (Identity, Log, Inverse, InverseSquared, Sqrt, Logit, Probit, Cloglog, UserLink)

@@ -16,8 +16,8 @@ from jaxerm.families.base import Family
 from jaxerm.families.special import derivative
 from jaxerm.losses.arrays import EDGE, floats, guarded, like, weighted_mean
 
-Function = Callable[[Array], ArrayLike]
-Interval = tuple[ArrayLike | None, ArrayLike | None]
+type Function = Callable[[Array], ArrayLike]
+type Interval = tuple[ArrayLike | None, ArrayLike | None]
 
 
 def _as_function(name: str, function: Any) -> UserFunction:

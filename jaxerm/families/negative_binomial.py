@@ -42,7 +42,7 @@ class NegativeBinomial(PositiveFamily):
     def is_open(self) -> bool:
         return self.theta is None
 
-    def with_shape(self, theta: ArrayLike) -> "NegativeBinomial":
+    def with_shape(self, theta: ArrayLike) -> NegativeBinomial:
         return self._with(theta=theta)
 
     def _theta(self, score: Array) -> Array:

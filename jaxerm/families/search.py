@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from jaxerm.families.special import derivative
 
-Map = Callable[[Array], Array]
+type Map = Callable[[Array], Array]
 
 
 def grid(dtype: DTypeLike) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfc, gammaln
 
-Pair = tuple[Array, Array]
+type Pair = tuple[Array, Array]
 
 LOG_2PI = math.log(2 * math.pi)
 

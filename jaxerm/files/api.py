@@ -14,7 +14,7 @@ from jaxerm.files.decode import Decoder
 from jaxerm.files.encode import Encoder
 from jaxerm.files.like import MissingCode
 
-Where = str | os.PathLike[str] | BinaryIO
+type Where = str | os.PathLike[str] | BinaryIO
 
 _RESULTS = tuple(vocabulary.RESULTS.values())
 
@@ -59,7 +59,7 @@ def load(path: Where, *, like: Any = None) -> Any:
             raise FileError(f"{name} {error}") from None
         except MissingCode as error:
             raise ValueError(f"{name} {error}") from None
-        except (OSError, MemoryError):
+        except OSError, MemoryError:
             raise
         except Exception as error:  # its checksum holds, so something other than `save` wrote it
             raise FileError(f"{name} does not hold a valid fit: {str(error)[:200]}. Save the fit again.") from error

@@ -19,7 +19,7 @@ class Probe(NamedTuple):
     closure: list[Any]
 
     @classmethod
-    def of(cls, function: Staged) -> "Probe":
+    def of(cls, function: Staged) -> Probe:
         closure, code = function.tree_flatten()
         size = sum(leaf.size for leaf in jax.tree.leaves(code.inputs))
         random, trials = np.random.default_rng(0), int(np.clip(2048 // max(size, 1), 1, 64))
@@ -49,7 +49,7 @@ class Probe(NamedTuple):
             if [np.shape(leaf) for leaf in closure] == [leaf.shape for leaf in own] or not closure + own:
                 function = kind.tree_unflatten(code, closure)
                 results = _results(function, self.arguments)
-                if len(results) == len(self.results) and all(map(_agree, results, self.results)):
+                if len(results) == len(self.results) and all(map(_agree, results, self.results, strict=True)):
                     return function
         return None
 

@@ -12,7 +12,7 @@ from jaxerm.core.paths import by_path
 from jaxerm.files.encode import is_function, is_opaque
 from jaxerm.files.vocabulary import fields_of
 
-Place = tuple[str, ...]
+type Place = tuple[str, ...]
 
 
 class MissingCode(ValueError):
@@ -28,7 +28,7 @@ class Like:
 
     def find(self, what: str, place: Place, use: Callable[[Any], Any]) -> Any:
         """The first thing that `use` makes of a part. Parts whose place ends as this one does are tried first."""
-        shared = lambda part: sum(itertools.takewhile(bool, map(operator.eq, part[0][::-1], place[::-1])))
+        shared = lambda part: sum(itertools.takewhile(bool, map(operator.eq, part[0][::-1], place[::-1], strict=False)))
         for _, part in sorted(self.parts, key=shared, reverse=True):
             if (found := use(part)) is not None:
                 return found

@@ -34,7 +34,7 @@ class Counts(NamedTuple):
     precisions: Array
 
     @classmethod
-    def of(cls, weights: Array, frequencies: bool) -> "Counts":
+    def of(cls, weights: Array, frequencies: bool) -> Counts:
         if frequencies:
             return cls(weights, jnp.ones_like(weights))
         return cls((weights > 0).astype(weights.dtype), jnp.where(weights > 0, weights, 1))

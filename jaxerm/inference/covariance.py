@@ -19,7 +19,7 @@ from jaxerm.linalg.gram import Curvature
 from jaxerm.linalg.least_norm import triangular_factor
 from jaxerm.linalg.shards import take
 
-Features = Callable[[Array], Array]  # from row numbers to a (rows, features) matrix
+type Features = Callable[[Array], Array]  # from row numbers to a (rows, features) matrix
 
 
 class Basis(NamedTuple):
@@ -29,7 +29,7 @@ class Basis(NamedTuple):
     aliased: Array
 
     @classmethod
-    def of(cls, design: Design, weights: Array, blur: Array) -> "Basis":
+    def of(cls, design: Design, weights: Array, blur: Array) -> Basis:
         """Under these (n, 1) weights. Any basis gives one covariance, so it has no derivative."""
         design, weights, blur = lax.stop_gradient((design, weights, blur))
         order = jnp.roll(jnp.arange(design.width), int(design.intercept))

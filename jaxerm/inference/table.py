@@ -15,7 +15,9 @@ _LONGEST = 200  # coefficients shown
 def as_text(summary: "Summary") -> str:
     rows = _cells(summary)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]).rstrip() for row in rows
+    ]
     return "\n".join([_title(summary), "", *lines, "", *_measures(summary), *_notes(summary)])
 
 

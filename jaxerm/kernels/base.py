@@ -43,7 +43,7 @@ class Kernel(Component):
     def __call__(self, x: Any, z: Any) -> Any:
         raise NotImplementedError
 
-    def bound(self, columns: int) -> "Kernel":
+    def bound(self, columns: int) -> Kernel:
         """The kernel, made ready for rows of this length. It raises if its settings do not suit them."""
         return self
 
@@ -66,16 +66,16 @@ class Kernel(Component):
     def diagonal(self, points: Points) -> Array:
         return jax.vmap(lambda point: index(self.between(stack_one(point), stack_one(point)), (0, 0)))(points)
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: Any) -> Kernel:
         return Sum(self, _operand(other))
 
-    def __radd__(self, other: Any) -> "Kernel":
+    def __radd__(self, other: Any) -> Kernel:
         return Sum(_operand(other), self)
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: Any) -> Kernel:
         return Product(self, _operand(other))
 
-    def __rmul__(self, other: Any) -> "Kernel":
+    def __rmul__(self, other: Any) -> Kernel:
         return Product(_operand(other), self)
 
 

@@ -22,7 +22,7 @@ class Located(NamedTuple):
     squares: Array
 
     @classmethod
-    def of(cls, X: Array, near: Array, rates: Array) -> "Located":
+    def of(cls, X: Array, near: Array, rates: Array) -> Located:
         centred = X - near[None]
         squares = jnp.sum(centred * centred * rates[None], axis=1, keepdims=True)
         return cls(X, jnp.concatenate([centred, jnp.ones_like(squares), squares], axis=1), squares[:, 0])

@@ -15,7 +15,7 @@ class Cholesky(NamedTuple):
     units: Array
 
     @classmethod
-    def of(cls, matrix: Array, jitter: Array | float = 0.0) -> "Cholesky":
+    def of(cls, matrix: Array, jitter: Array | float = 0.0) -> Cholesky:
         """`jitter` is added to the scaled diagonal. An empty row and column are those of the identity."""
         diagonal = jnp.diagonal(matrix)
         units = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))

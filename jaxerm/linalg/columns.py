@@ -54,7 +54,7 @@ class Columns(Matrix):
         return self._walk(j, factor != 0, add_entry, total)
 
     def by_blocks(
-        self, visit: Callable[["Columns", Any, Any], tuple[Any, Any]], state: Any, vectors: Any
+        self, visit: Callable[[Columns, Any, Any], tuple[Any, Any]], state: Any, vectors: Any
     ) -> tuple[Any, Any]:
         """`scan` over blocks of columns, with each visit(block, its part of the vectors, state) compiled whole.
 

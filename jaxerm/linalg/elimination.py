@@ -15,7 +15,7 @@ class InverseFactor(NamedTuple):
     units: Array
 
     @classmethod
-    def of(cls, matrix: Array, jitter: Array | float = 0.0) -> "InverseFactor":
+    def of(cls, matrix: Array, jitter: Array | float = 0.0) -> InverseFactor:
         size, diagonal = len(matrix), jnp.diagonal(matrix)
         units, places = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1)), jnp.arange(size, dtype=jnp.int32)
         scaled = jnp.where(jnp.eye(size, dtype=bool), 1 + jitter, matrix * units[:, None] * units[None])

@@ -62,7 +62,7 @@ class Factored(Matrix):
     def size(self) -> int:
         return len(self.numbers) * len(self.levels)
 
-    def __getitem__(self, rows: Any) -> "Factored":
+    def __getitem__(self, rows: Any) -> Factored:
         xp = namespace(self.numbers, rows)
         return self._with(numbers=xp.asarray(self.numbers)[rows], codes=tuple(xp.asarray(c)[rows] for c in self.codes))
 

@@ -30,7 +30,7 @@ class KeptColumns(NamedTuple):
 
     def refilled(
         self, design: Design, weights: Array, columns: Array, fresh: Array, size: Array, gram: Array
-    ) -> tuple["KeptColumns", Array]:
+    ) -> tuple[KeptColumns, Array]:
         """With the `fresh` slots' columns, and the weighted Gram matrix of the first `size` slots mended to match."""
         side, rows = self._side, design.batch(jnp.int32(0), 1)[0]
         (slots,) = jnp.nonzero(fresh, size=len(fresh), fill_value=len(fresh))

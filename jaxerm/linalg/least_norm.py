@@ -38,7 +38,7 @@ class PseudoInverse(NamedTuple):
     left: Array
 
     @classmethod
-    def of(cls, triangle: Array, ridge: Array, blur: Array) -> "PseudoInverse":
+    def of(cls, triangle: Array, ridge: Array, blur: Array) -> PseudoInverse:
         """Directions that are only rounding are dropped. `blur` is how much the columns carried before they came."""
         matrix = jnp.concatenate([triangle, jnp.diag(jnp.sqrt(ridge))])
         units = ratio(1.0, jnp.linalg.norm(matrix, axis=0))

@@ -60,7 +60,7 @@ class Matrix(Pytree):
         """The matrix with whatever makes it quick to take traced rows."""
         return self
 
-    def among(self, columns: Array) -> "Matrix":
+    def among(self, columns: Array) -> Matrix:
         """A matrix whose products and moments need only be right in the flagged columns, and need no derivative."""
         return self
 
@@ -89,7 +89,7 @@ class Dense(Matrix):
     def shape(self) -> tuple[int, int]:
         return self.values.shape  # type: ignore[return-value]
 
-    def __getitem__(self, rows: Any) -> "Dense":
+    def __getitem__(self, rows: Any) -> Dense:
         return Dense(self.values[rows])
 
     def times(self, coef: Array) -> Array:

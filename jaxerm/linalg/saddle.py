@@ -26,7 +26,7 @@ _WORK_A_PASS = 3000  # a Gram matrix of rows is made if it takes no more multipl
 _RANK = 512  # columns that a preconditioner takes exactly
 _PROBES = 8
 
-Saddle = Callable[[Array, Array], tuple[Array, Array]]
+type Saddle = Callable[[Array, Array], tuple[Array, Array]]
 
 
 def times(design: Design, x: Array) -> Array:

@@ -2,50 +2,20 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.experimental import xla_metadata
 
 from jaxerm.core.arrays import namespace
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_SMALL = 64  # entries
 CHUNK = 64  # a longer row is walked in slices of this length, so its storage is a multiple of it
 
 
-def native(function: F) -> F:
+def native[F: Callable[..., Any]](function: F) -> F:
     """Ask XLA to compile a function whole, where it would dispatch each operation. Results never depend on it."""
-    hint = {"xla_cpu_small_call": "true", "inlineable": "false"}
-    if hasattr(xla_metadata, "xla_metadata_call"):
-        return xla_metadata.xla_metadata_call(function, **hint)
-
-    def call(*args: Any) -> Any:
-        # An unused argument makes the XLA of jax 0.10 abort, and its own simplifications can leave one. So only what
-        # the trace uses is passed, none of it as a constant, and what is small is returned as well.
-        traced, shapes = jax.make_jaxpr(lambda: function(*args), return_shape=True)()
-        passed = {
-            i: value for i, value in enumerate(traced.consts) if isinstance(value, jax.core.Tracer) and value.size
-        }
-
-        def run(passed: dict[int, Array]) -> Any:
-            with xla_metadata.set_xla_metadata(xla_cpu_small_call="false", inlineable="true"):  # for nested calls
-                values = [
-                    passed.get(i, value if value.size else jnp.zeros(value.shape, value.dtype))
-                    for i, value in enumerate(traced.consts)
-                ]
-                small = [value.ravel()[0] for value in passed.values() if value.size <= _SMALL]
-                return jax.core.eval_jaxpr(traced.jaxpr, values), small
-
-        passed = lax.optimization_barrier(passed)
-        with xla_metadata.set_xla_metadata(**hint):
-            results = jax.jit(run)(passed)
-        return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier(results)[0])
-
-    return call  # type: ignore[return-value]
+    return xla_metadata.xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
 
 
 def dot(left: Any, right: Any) -> Any:

@@ -5,7 +5,7 @@ So a matrix of row positions, with a line for each shard, stands for rows that e
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,6 @@ from jax import Array, lax
 from jaxerm.core.lanes import any_lane
 from jaxerm.linalg.matrix import Matrix
 from jaxerm.linalg.scalar import parts
-
-T = TypeVar("T")
 
 
 def shards_of(values: Any) -> int:
@@ -33,7 +31,7 @@ def _per_row(matrix: Matrix) -> dict[str, Any]:
     return {name: getattr(matrix, name) for name in matrix.per_row}
 
 
-def per_shard(function: Callable[[Any, Array], T], values: Any, rows: Array) -> T:
+def per_shard[T](function: Callable[[Any, Array], T], values: Any, rows: Array) -> T:
     """function(a shard of an array or matrix, its line of rows), with a leading axis over shards."""
     matrix = isinstance(values, Matrix)
     split = jax.tree.map(lambda leaf: _split(leaf, len(rows)), _per_row(values) if matrix else values)
@@ -61,7 +59,7 @@ def in_each(rows: Array, total: int, shards: int) -> tuple[Array, Array]:
     return jnp.tile(jnp.minimum(rows, last), (shards, 1)), jnp.tile(rows <= last, shards)
 
 
-def where_held(function: Callable[[Array, Array], T], batch: Array, factors: Array, total: int, shards: int) -> T:
+def where_held[T](function: Callable[[Array, Array], T], batch: Array, factors: Array, total: int, shards: int) -> T:
     """function(rows, their (rows, 1) factors) on a batch from anywhere, with each row left on the shard that holds it.
 
     Shards pad their parts with factor 0: a little if the batch is spread as chance would spread it, or else fully.

@@ -37,7 +37,7 @@ class Sparse(Matrix):
     sparse = True
 
     @classmethod
-    def of(cls, matrix: Any) -> "Sparse":
+    def of(cls, matrix: Any) -> Sparse:
         """From a SciPy matrix or array of any format, which is left as it is."""
         from scipy import sparse  # slow to import
 
@@ -60,7 +60,7 @@ class Sparse(Matrix):
             longest=2 ** int(np.bincount(rows).max(initial=1) - 1).bit_length(),
         )
 
-    def for_sampling(self) -> "Sparse":
+    def for_sampling(self) -> Sparse:
         if self.by_row is not None:
             return self
         if namespace(self.values) is np:
@@ -85,7 +85,7 @@ class Sparse(Matrix):
     def size(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, rows: Any) -> "Sparse":
+    def __getitem__(self, rows: Any) -> Sparse:
         if isinstance(rows, slice) and rows == slice(None):
             return self
         if namespace(self.values, rows) is np:

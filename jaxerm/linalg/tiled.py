@@ -30,7 +30,7 @@ class TiledCholesky(NamedTuple):
         room: int,
         side: int = 512,
         dtype: Any = None,
-    ) -> "TiledCholesky":
+    ) -> TiledCholesky:
         """`entries(rows, columns)` gives a block of the matrix, but for its `diagonal`. The tiles have `dtype`."""
         dtype = diagonal.dtype if dtype is None else dtype
         total, across = len(diagonal), parts(room, side)

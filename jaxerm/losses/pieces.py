@@ -23,11 +23,11 @@ class Pieces(NamedTuple):
     left: Array
     right: Array
 
-    def weighted(self, weights: Array) -> "Pieces":
+    def weighted(self, weights: Array) -> Pieces:
         """The function times weights that have as many axes as the scores."""
         return Pieces(self.kinks, self.left * weights[None], self.right * weights[None])
 
-    def shifted(self, offset: Array) -> "Pieces":
+    def shifted(self, offset: Array) -> Pieces:
         """The function of s + offset."""
         return self._replace(kinks=self.kinks - offset[None])
 

@@ -29,7 +29,7 @@ class Frame(NamedTuple):
     spread: Any = None
 
     @classmethod
-    def standard(cls, X: Array, y: Array | None, weights: Array | None, centred: bool = True) -> "Frame":
+    def standard(cls, X: Array, y: Array | None, weights: Array | None, centred: bool = True) -> Frame:
         """The units in which the columns of X, and of y if it is given, have mean 0 and variance 1."""
 
         def describe(values: Array) -> tuple[Array | None, Array]:
@@ -49,7 +49,7 @@ class Frame(NamedTuple):
         return outputs if self.level is None else outputs + self.level[None]
 
     @property
-    def inverse(self) -> "Frame":
+    def inverse(self) -> Frame:
         centre, scale, level, spread = self
         return Frame(
             None if centre is None else -centre * (1 if scale is None else scale),
@@ -110,22 +110,22 @@ class Model(Component):
         """Named lines for one fit's printed form."""
         return {"model": repr(self)}
 
-    def bound(self, X: Any, shape: tuple[int, ...]) -> "Model":
+    def bound(self, X: Any, shape: tuple[int, ...]) -> Model:
         """The model, made ready for rows like these."""
         return self
 
-    def fitted_to(self, X: Any, dtype: Any) -> "Model":
+    def fitted_to(self, X: Any, dtype: Any) -> Model:
         """The model as a fit to these rows keeps it."""
         return self.for_prediction()
 
     def template_for(self, X: Any, shape: tuple[int, ...]) -> Any:
         return self.template(math.prod(X.shape[1:]), shape)
 
-    def under(self, loss: Loss, offset: bool) -> "Model":
+    def under(self, loss: Loss, offset: bool) -> Model:
         """The model, made ready to give scores for this loss."""
         return self
 
-    def for_prediction(self) -> "Model":
+    def for_prediction(self) -> Model:
         """The model without what only training needs."""
         return self
 
@@ -157,7 +157,7 @@ class Model(Component):
         """The parameters for X - away, if `bias` is the `absorber` of those for X."""
         raise NotImplementedError
 
-    def seen_from(self, origin: Origin) -> "Model":
+    def seen_from(self, origin: Origin) -> Model:
         """The fitted model for X - origin, if it keeps rows of its own."""
         return self
 

@@ -79,7 +79,7 @@ class Finite(Model):
         if penalty is not None:
             raise ValueError(f"penalty={penalty!r} applies to coefficients, and Finite has none. Leave it out.")
 
-    def bound(self, X: Any, shape: tuple[int, ...]) -> "Finite":
+    def bound(self, X: Any, shape: tuple[int, ...]) -> Finite:
         source = self.score.function if isinstance(self.score, Staged) else self.score
         if source is None:  # it has passed through a transformation, and stays as it was traced
             return self

@@ -64,7 +64,7 @@ class Function(Model):
             raise ValueError("X must have a row for each example, but is one number.")
         return X
 
-    def bound(self, X: Any, shape: tuple[int, ...]) -> "Function":
+    def bound(self, X: Any, shape: tuple[int, ...]) -> Function:
         row = jax.ShapeDtypeStruct((1, *X.shape[1:]), jax.dtypes.canonicalize_dtype(X.dtype))
         source = self.apply.function if isinstance(self.apply, Staged) else self.apply
         if source is None:  # it has passed through a transformation, and stays as it was traced
@@ -79,7 +79,7 @@ class Function(Model):
             )
         return self._with(apply=apply, shape=shape)
 
-    def for_prediction(self) -> "Function":
+    def for_prediction(self) -> Function:
         return self._with(params=None)
 
     def template(self, columns: int, shape: tuple[int, ...]) -> Any:

@@ -119,7 +119,7 @@ class Kernel(Model):
             )
         return definite
 
-    def bound(self, X: Any, shape: tuple[int, ...]) -> "Kernel":
+    def bound(self, X: Any, shape: tuple[int, ...]) -> Kernel:
         if self.kernel.precomputed and X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"With Precomputed(), X must be the square Gram matrix of the fitted rows, but has shape {X.shape}. "
@@ -127,7 +127,7 @@ class Kernel(Model):
             )
         return self._with(kernel=self.kernel.bound(X.shape[1]), centres=None)
 
-    def fitted_to(self, X: Any, dtype: Any) -> "Kernel":
+    def fitted_to(self, X: Any, dtype: Any) -> Kernel:
         rows = typical_rows(len(X)) if self.movable else None
         return self._with(centres=Centres(*shift(X[:, :0] if self.kernel.precomputed else X, rows, dtype)))
 
@@ -148,7 +148,7 @@ class Kernel(Model):
     def shifted(self, params: KernelParams, bias: Any, away: Array) -> KernelParams:
         return params if bias is None else params._replace(landmarks=bias - away[None])
 
-    def seen_from(self, origin: Origin) -> "Kernel":
+    def seen_from(self, origin: Origin) -> Kernel:
         if self.centres is None:
             return self
         away = self.centres.origin.offset_from(origin)

@@ -77,7 +77,7 @@ class _Table(NamedTuple):
     def _bits(self) -> int:
         return (self.nodes.left.shape[-1] - 1).bit_length()
 
-    def packed(self, columns: int) -> "_Table":
+    def packed(self, columns: int) -> _Table:
         """With words if they fit, so that a step reads three numbers and not five."""
         nodes, count = self.nodes, self.nodes.left.shape[-1]
         if self._bits + columns.bit_length() > 30:
@@ -113,11 +113,8 @@ def _walk_in_blocks(nodes: Nodes, X: Array, first: Array, depth: int | None) -> 
         def walk(block: Array, leaves: Array) -> Array:
             start = jnp.minimum(block * size, rows - size)
             column = lambda feature: pick(entries, (start + jnp.arange(size, dtype=jnp.int32)) * columns + feature)
-            found = _walk(table, column, size, depth)
-            return found if size == rows else write(leaves, (start,), found)
+            return write(leaves, (start,), _walk(table, column, size, depth))
 
-        if size == rows:  # `leaves` must then not be touched, as jax 0.10 aborts on an argument that is overwritten
-            return walk(jnp.int32(0), leaves)
         return repeat(parts(rows, size), walk, leaves)
 
     leaves = jnp.zeros(rows, jnp.int32)

@@ -14,7 +14,7 @@ class Readout(Component):
     loss: Loss
 
     @classmethod
-    def of(cls, loss: Loss, offset: bool) -> "Readout | None":
+    def of(cls, loss: Loss, offset: bool) -> Readout | None:
         """None if that score is the mean itself, or depends on more than the mean."""
         has_one = loss.target is not Target.NUMBERS or (hasattr(loss, "link") and not loss.quadratic)
         return cls(loss) if has_one and not offset else None

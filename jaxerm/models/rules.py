@@ -27,7 +27,7 @@ class Branch(NamedTuple):
     label: str
     weight: float
     value: Any
-    children: tuple["Branch", ...]
+    children: tuple[Branch, ...]
     leaves: int
 
 

@@ -24,7 +24,7 @@ class NormBall(Penalty):
     constraint = radial = has_tangent = keeps_signs = True
 
     @property
-    def ball(self) -> "NormBall":
+    def ball(self) -> NormBall:
         return self
 
     def norm(self, coef: Array) -> Array:

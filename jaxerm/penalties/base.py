@@ -24,7 +24,7 @@ class Face(NamedTuple):
     upper: Array
 
     @classmethod
-    def everywhere(cls, coef: Array) -> "Face":
+    def everywhere(cls, coef: Array) -> Face:
         return cls(jnp.full_like(coef, -jnp.inf), jnp.full_like(coef, jnp.inf))
 
     @property
@@ -67,7 +67,7 @@ class Penalty(Component):
     def face(self, coef: Array) -> Face:
         return Face.everywhere(coef)
 
-    def tangent(self, coef: Array, target: Array, step: ArrayLike) -> "Penalty":
+    def tangent(self, coef: Array, target: Array, step: ArrayLike) -> Penalty:
         """A convex penalty with the same optimality conditions at `coef`, whose gradient step leads to `target`."""
         return self
 
@@ -76,11 +76,11 @@ class Penalty(Component):
         """The term that bounds a norm, if there is one."""
         return None
 
-    def relaxed(self, lam: Any) -> "Penalty":
+    def relaxed(self, lam: Any) -> Penalty:
         """The penalty with its `ball` replaced by a cost of this strength, the constraint's multiplier."""
         raise NotImplementedError
 
-    def bound(self, sources: Any) -> "Penalty":
+    def bound(self, sources: Any) -> Penalty:
         """The penalty with its defaults filled in. `sources` has the column of X that each row of `coef` comes from.
 
         A setting with one entry for each such column is repeated for each level of a factor.
@@ -93,7 +93,7 @@ class Penalty(Component):
         """`lam` or the radius, or None if there is no such setting."""
         return getattr(self, self.strength_name, None)
 
-    def with_strength(self, lam: Any) -> "Penalty":
+    def with_strength(self, lam: Any) -> Penalty:
         return self._with(**{self.strength_name: lam}) if hasattr(self, self.strength_name) else self
 
     def strength_range(self, pull: Array, curvature: Array) -> tuple[Array, Array]:
@@ -104,16 +104,16 @@ class Penalty(Component):
         """
         return jnp.zeros((), pull.dtype), jnp.zeros((), pull.dtype)
 
-    def take(self, *position: Array) -> "Penalty":
+    def take(self, *position: Array) -> Penalty:
         """The penalty on the vector `coef[position]`."""
         return jax.tree.map(lambda leaf: jnp.asarray(leaf)[position[: leaf.ndim]] if jnp.ndim(leaf) else leaf, self)
 
-    def take_block(self, position: Array) -> "Penalty":
+    def take_block(self, position: Array) -> Penalty:
         """`take`, for the block of a vector's entry `position[0]`. Entries of other blocks will be passed as 0."""
         return self.take(position)
 
     @property
-    def blocks(self) -> "Blocks | None":
+    def blocks(self) -> Blocks | None:
         """Which coefficients must move together, if it is not separable."""
         return None
 
@@ -141,11 +141,11 @@ class Penalty(Component):
             )
 
     @property
-    def terms(self) -> tuple["Penalty", ...]:
+    def terms(self) -> tuple[Penalty, ...]:
         """The simple penalties that it is the sum of."""
         return (self,)
 
-    def __add__(self, other: "Penalty") -> "Penalty":
+    def __add__(self, other: Penalty) -> Penalty:
         if not isinstance(other, Penalty):
             return NotImplemented
         from jaxerm.penalties.sums import add  # a sum is itself a penalty

@@ -21,7 +21,7 @@ class FlatPenalty(Pytree):
     outputs: int = static()
 
     @classmethod
-    def over(cls, penalty: Penalty, columns: int, width: int, outputs: int) -> "FlatPenalty":
+    def over(cls, penalty: Penalty, columns: int, width: int, outputs: int) -> FlatPenalty:
         """For a (width, outputs) matrix, flattened, whose first `columns` rows are the coefficients."""
         row, output = jnp.divmod(jnp.arange(width * outputs), outputs)
         return cls(
@@ -31,17 +31,17 @@ class FlatPenalty(Pytree):
             outputs,
         )
 
-    def with_strength(self, lam: Array) -> "FlatPenalty":
+    def with_strength(self, lam: Array) -> FlatPenalty:
         return self._with(penalty=self.penalty.with_strength(lam))
 
-    def tangent(self, x: Array, gradient: Array, metric: Array) -> "FlatPenalty":
+    def tangent(self, x: Array, gradient: Array, metric: Array) -> FlatPenalty:
         """A convex penalty with the same optimality conditions at x."""
         if not self.penalty.has_tangent:
             return self
         coef, target = (jnp.where(self.penalised, vector, 0) for vector in (x, x - gradient / metric))
         return self._with(penalty=self.penalty.tangent(coef, target, 1 / metric))
 
-    def relaxed(self, lam: Array) -> "FlatPenalty":
+    def relaxed(self, lam: Array) -> FlatPenalty:
         return self._with(penalty=self.penalty.relaxed(lam))
 
     def _project(self, x: Array, step: ArrayLike = 1.0) -> Array:
@@ -99,10 +99,10 @@ class FlatPenalty(Pytree):
         """How far each entry is from optimal: its proximal gradient step, in the metric's units."""
         return jnp.abs(x - self.prox(x - gradient / metric, 1 / metric)) * jnp.sqrt(metric)
 
-    def take(self, position: Array, used: ArrayLike) -> "FlatPenalty":
+    def take(self, position: Array, used: ArrayLike) -> FlatPenalty:
         return self._with(penalty=self.penalty.take(position), penalised=self.penalised[position] & used)
 
-    def take_block(self, position: Array, used: ArrayLike) -> "FlatPenalty":
+    def take_block(self, position: Array, used: ArrayLike) -> FlatPenalty:
         return self._with(penalty=self.penalty.take_block(position), penalised=self.penalised[position] & used)
 
     @property

@@ -27,7 +27,7 @@ class BallObjective(LinearObjective):
     """Solvers see the ball as any other penalty. Only the report differs."""
 
     @classmethod
-    def build(cls, data: Prepared, tol: Array, key: Array | None, held: bool) -> tuple["BallObjective", Point]:
+    def build(cls, data: Prepared, tol: Array, key: Array | None, held: bool) -> tuple[BallObjective, Point]:
         problem, point = build_objective(data, tol, key, held)
         return cls(**vars(problem)), point
 
@@ -45,7 +45,7 @@ class BallSensitivity(NamedTuple):
     problem: LinearObjective
 
     @classmethod
-    def of(cls, data: Prepared) -> "BallSensitivity":
+    def of(cls, data: Prepared) -> BallSensitivity:
         return cls(Sensitivity.of(data).problem)
 
     def _relaxed(self, lam: Array) -> Sensitivity:

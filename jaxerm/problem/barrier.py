@@ -16,7 +16,7 @@ class Iterate(NamedTuple):
     slack: Any
     multiplier: Any
 
-    def plus(self, length: Array, direction: "Iterate") -> "Iterate":
+    def plus(self, length: Array, direction: Iterate) -> Iterate:
         return jax.tree.map(lambda here, move: here + length * move, self, direction)
 
 
@@ -29,7 +29,7 @@ class Step(NamedTuple):
     predictor: Any = None  # the direction that aims at products of 0
 
 
-Newton = Callable[[Any], Iterate]
+type Newton = Callable[[Any], Iterate]
 
 
 class Barrier(Protocol):

@@ -193,7 +193,7 @@ class Fit(Pytree):
         check_finite("X", X, self.model.takes_missing)
         return X
 
-    def trimmed(self) -> "Fit":
+    def trimmed(self) -> Fit:
         """The fit without the padding at the end of its history."""
         if self.history is None:
             return self

@@ -27,7 +27,7 @@ class Job(NamedTuple):
     progress: bool | None
     precision: Precision
     accelerated: bool
-    solve: Callable[["Risk", Array], "Fit"]  # fits a base model, with a key
+    solve: "Callable[[Risk, Array], Fit]"  # fits a base model, with a key
 
     @property
     def direct(self) -> bool:

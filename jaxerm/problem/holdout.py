@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from jaxerm.problem.risk import Risk
 
 
-def split(risk: "Risk", fraction: float, key: Array | None = None) -> tuple["Risk", "Risk"]:
+def split(risk: "Risk", fraction: float, key: Array | None = None) -> "tuple[Risk, Risk]":
     """Two risks: on a random `fraction` of the rows, and on the rest. Each class is divided in that proportion.
 
     >>> train, test = split(erm.Risk(np.eye(10), np.arange(10.0)), 0.8)

@@ -31,7 +31,7 @@ class NetworkObjective(EmpiricalObjective):
     like: Any  # parameters of the right shapes
 
     @classmethod
-    def of(cls, risk: Risk, keep_absent: bool = False) -> "NetworkObjective":
+    def of(cls, risk: Risk, keep_absent: bool = False) -> NetworkObjective:
         like = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, risk.dtype), risk.template)
         flags = zip(jax.tree.leaves(risk.model.penalised(like)), jax.tree.leaves(like), strict=True)
         penalised = np.concatenate([np.full(leaf.size, flag) for flag, leaf in flags])

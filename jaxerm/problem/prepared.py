@@ -34,7 +34,7 @@ class Prepared(Pytree):
     shared: bool = static(default=False)  # whether the lanes of a vmap will multiply by X at once
 
     @classmethod
-    def of(cls, risk: Risk, precision: Precision, move: bool = True) -> "Prepared":
+    def of(cls, risk: Risk, precision: Precision, move: bool = True) -> Prepared:
         moves_x, moves_y = move and risk.model.movable, move and _moves_y(risk)
         rows = typical_rows(len(risk.X), risk.weights) if moves_x or moves_y else None
         X, y, x_origin, y_origin = risk.X, risk.target, None, None
@@ -49,7 +49,7 @@ class Prepared(Pytree):
         risk = risk._with(X=X, target=y, labels=labels, schema=None).cast(precision)
         return cls(risk, x_origin if moves_x else None, y_origin, rows if pending else None, rounded)
 
-    def entered(self) -> "Prepared":
+    def entered(self) -> Prepared:
         """The data inside a compiled call, all moved."""
         # Without the barrier, XLA would spend minutes folding a closed-over X into constants.
         risk, x_origin, y_origin = self.risk._with(X=jax.lax.optimization_barrier(self.risk.X)), *self.origins
@@ -97,7 +97,7 @@ class Prepared(Pytree):
                 return position
             return jax.lax.stop_gradient(theirs.offset_from(own)) + (0 if position is None else position)
 
-        centre, level = map(moved, (frame.centre, frame.level), origins, self.origins)
+        centre, level = map(moved, (frame.centre, frame.level), origins, self.origins, strict=True)
         return frame._replace(centre=centre, level=level)
 
 

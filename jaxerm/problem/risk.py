@@ -118,7 +118,7 @@ class Risk(Pytree):
 
         return Stream(batches, options)
 
-    def on_rows(self, X: Any, y: Any, weights: Any = None, offset: Any = None) -> "Risk":
+    def on_rows(self, X: Any, y: Any, weights: Any = None, offset: Any = None) -> Risk:
         """The same model and loss on other rows, such as held-out ones, which need not hold every class."""
         if (offset is None) != (self.offset is None):
             raise ValueError("These rows must have an offset if, and only if, the rows that are fitted have one.")
@@ -165,7 +165,7 @@ class Risk(Pytree):
         """The penalty's `lam`, or 0 if there is none."""
         return 0.0 if self.penalty is None or self.penalty.strength is None else self.penalty.strength
 
-    def with_strength(self, lam: Any) -> "Risk":
+    def with_strength(self, lam: Any) -> Risk:
         """The risk with another `strength`, unchecked."""
         return self._with(penalty=self.penalty and self.penalty.with_strength(lam))
 
@@ -213,7 +213,7 @@ class Risk(Pytree):
         """The precision of a risk that has been `cast`."""
         return self.X.dtype if self.takes_floats else jnp.result_type(float)
 
-    def replace(self, **changes: Any) -> "Risk":
+    def replace(self, **changes: Any) -> Risk:
         """A risk with some arguments changed, and checked again."""
         names = ("model", "loss", "penalty", "weights", "offset")
         arguments: dict[str, Any] = {name: getattr(self, name) for name in names} | {"X": self.stored} | changes
@@ -228,7 +228,7 @@ class Risk(Pytree):
             arguments.setdefault("classes", self.classes if keeps_classes else None)
         return Risk(**arguments, _partial=self.partial)
 
-    def split(self, fraction: float, *, key: Array | None = None) -> tuple["Risk", "Risk"]:
+    def split(self, fraction: float, *, key: Array | None = None) -> tuple[Risk, Risk]:
         """Two risks: on a random `fraction` of the rows, and on the rest. Each class is divided in that proportion."""
         return holdout.split(self, fraction, key)
 
@@ -251,7 +251,7 @@ class Risk(Pytree):
         data = (self.X, self.target, self.weights, self.offset)
         return Precision.of(data, (self.model, self.loss, self.penalty, others), host=self.model.keeps_precision)
 
-    def cast(self, precision: Precision) -> "Risk":
+    def cast(self, precision: Precision) -> Risk:
         """The risk with its numbers in this precision."""
         kept: dict[str, Any] = {} if self.labels is None else {"labels": self.labels, "target": self.target}
         kept |= {} if self.takes_floats else {"X": self.X}

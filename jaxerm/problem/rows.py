@@ -30,7 +30,7 @@ class Rows(NamedTuple):
     weights: Array  # (n, 1), summing to one
 
     @classmethod
-    def of(cls, risk: Risk, keep_absent: bool = False) -> "Rows":
+    def of(cls, risk: Risk, keep_absent: bool = False) -> Rows:
         y, weights = risk.coded_y(), risk.shares()
         if risk.weights is not None and not keep_absent:  # whatever an absent row holds, it must not overflow
             y = jnp.where(by_row(weights > 0, y), y, row_at(y, jnp.argmax(weights)))
@@ -66,7 +66,7 @@ class Rows(NamedTuple):
         overflows = ~jnp.isfinite(self.loss(lax.stop_gradient(scores), self.y))
         return jnp.where(by_row(overflows, scores) & (self.weights == 0), level[None], scores)
 
-    def take(self, rows: Array, factor: Array | float) -> "Rows":
+    def take(self, rows: Array, factor: Array | float) -> Rows:
         """Some rows, with their weights times a factor."""
         return Rows(self.loss, take(self.y, rows), take(self.weights, rows) * factor)
 

@@ -36,7 +36,7 @@ class Sensitivity(NamedTuple):
     problem: Any
 
     @classmethod
-    def of(cls, data: Prepared) -> "Sensitivity":
+    def of(cls, data: Prepared) -> Sensitivity:
         if not data.risk.model.linear:
             return cls(NetworkObjective.of(data.risk, keep_absent=True))
         return cls(LinearObjective.for_derivative(data))

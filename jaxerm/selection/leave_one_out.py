@@ -191,7 +191,7 @@ class _Steps(NamedTuple):
     complete: Array
 
     @classmethod
-    def of(cls, problem: LinearObjective, x: Array, scores: Array, room: int, by_rows: bool) -> "_Steps":
+    def of(cls, problem: LinearObjective, x: Array, scores: Array, room: int, by_rows: bool) -> _Steps:
         rows, penalty, shares = problem.rows, problem.penalty, problem.rows.weights
         basis, complete = _basis(problem, x, room, by_rows)
         diagonal, coupling = rows.loss.curvature(scores, rows.y), rows.loss.coupling(scores, rows.y)

@@ -23,7 +23,7 @@ from jaxerm.problem.status import Status
 
 _ROUNDS = 100
 
-Solve = Callable[[Risk], Fit]
+type Solve = Callable[[Risk], Fit]
 
 
 def solve_with_shape(risk: Risk, solve: Solve, precision: Precision, strict: bool) -> Fit:

@@ -78,7 +78,7 @@ class BaseTask(Pytree):
         """The task inside a compiled call."""
         return self
 
-    def solved(self, solve: Callable[[Self, Array], "Result"], lams: Array) -> "Result":
+    def solved(self, solve: Callable[[Self, Array], Result], lams: Array) -> Result:
         """solve(self, lams), in whatever form is fastest."""
         return solve(self, lams)
 
@@ -148,11 +148,11 @@ class Task(BaseTask):
     def origin(self) -> Any:
         return self.data.x_origin
 
-    def placed(self) -> "Task":
+    def placed(self) -> Task:
         # JAX data is still to be moved.
         return jax.device_put(self if self.data.rows is None else jax.jit(Task.entered)(self))
 
-    def entered(self) -> "Task":
+    def entered(self) -> Task:
         return self._with(data=self.data.entered(), validation=self.validation and self.validation.entered())
 
     def at(self, lam: Array) -> Prepared:

@@ -49,16 +49,16 @@ class Solver(Component):
         """Why it cannot serve this risk, each as "needs ..., but ..."."""
         return needs_smooth_loss(risk)
 
-    def bound(self, risk: Risk) -> "Solver":
+    def bound(self, risk: Risk) -> Solver:
         """The solver with the defaults that depend on the risk filled in."""
         return self
 
-    def hopeful(self, risk: Risk) -> "Solver":
+    def hopeful(self, risk: Risk) -> Solver:
         """A variant that compiles less and is usually enough. A direct call can afford to try it first."""
         return self
 
     @property
-    def fallback(self) -> "Solver | None":
+    def fallback(self) -> Solver | None:
         """What takes over if a `hopeful` solver stalls."""
         return None
 
@@ -69,7 +69,7 @@ class Solver(Component):
         if program.constrained and not self.takes_constraints:
             yield "needs a program with no constraints but its penalty, but this has inequalities or equalities"
 
-    def bound_to_program(self, program: Program) -> "Solver":
+    def bound_to_program(self, program: Program) -> Solver:
         """`bound`, for a program."""
         return self
 

@@ -23,10 +23,10 @@ class Upkeep(NamedTuple):
     damping: Array
 
     @classmethod
-    def start(cls, dtype: jnp.dtype) -> "Upkeep":
+    def start(cls, dtype: jnp.dtype) -> Upkeep:
         return cls(jnp.full((), jnp.inf, dtype), jnp.zeros((), dtype))
 
-    def after_step(self, refreshed: Array, charge: Array, length: Array) -> "Upkeep":
+    def after_step(self, refreshed: Array, charge: Array, length: Array) -> Upkeep:
         """A step that had to be cut calls for a new Hessian, and for damping if its own was new."""
         cut = length < 1
         raised = jnp.maximum(self.damping, 1e-8) / jnp.maximum(length, 1e-4)

@@ -36,7 +36,7 @@ class _Memory(NamedTuple):
         rough = self.size * guess(gradient - first @ self.changes)
         return rough + ((self.products * first - dot(self.changes, rough)) @ self.inverse) @ self.steps
 
-    def with_pair(self, step: Array, change: Array, metric: Array, guess: Guess, trusted: Array) -> "_Memory":
+    def with_pair(self, step: Array, change: Array, metric: Array, guess: Guess, trusted: Array) -> _Memory:
         """The pair replaces the oldest, unless it shows no curvature. If they are not `trusted`, all are dropped."""
         product, energy = jnp.vdot(step, change), jnp.vdot(change, change / metric)
         curved = product > epsilon(step) * jnp.sqrt(energy) * jnp.sqrt(jnp.vdot(step, step * metric))

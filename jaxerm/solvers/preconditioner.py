@@ -13,7 +13,7 @@ from jaxerm.linalg.scalar import repeat
 from jaxerm.problem.linear import LinearObjective
 from jaxerm.problem.objective import Objective, Point
 
-Guess = Callable[[Array], Array]
+type Guess = Callable[[Array], Array]
 
 
 def common_factors(problem: Objective) -> Array | None:

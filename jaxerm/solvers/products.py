@@ -44,7 +44,7 @@ class Products(NamedTuple):
     penalty: FlatPenalty
 
     @classmethod
-    def of(cls, problem: LinearObjective, curvature: Curvature, used: Array) -> "Products":
+    def of(cls, problem: LinearObjective, curvature: Curvature, used: Array) -> Products:
         design, weights = _among(problem, used).design, curvature.diagonal
         weights = weights if curvature.coupling is None else weights - curvature.coupling**2
         totals = jnp.sum(weights, axis=0)

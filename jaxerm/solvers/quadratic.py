@@ -49,7 +49,7 @@ class Quadratic(NamedTuple):
     steps: Array  # for each entry, a gradient step that cannot overshoot within its block
 
     @classmethod
-    def of(cls, gram: Array, least: Array, size: Array, penalty: FlatPenalty, order: Array | None) -> "Quadratic":
+    def of(cls, gram: Array, least: Array, size: Array, penalty: FlatPenalty, order: Array | None) -> Quadratic:
         """`least` is a floor for the diagonal. The entries of a block must be adjacent."""
         places = jnp.arange(len(gram), dtype=jnp.int32)
         diagonal = jnp.where(places < size, jnp.maximum(jnp.diagonal(gram), least), 1)

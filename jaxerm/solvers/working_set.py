@@ -32,7 +32,7 @@ class WorkingSet(NamedTuple):
         """The vector with the set's entries replaced."""
         return vector.at[jnp.where(self.used, self.unknowns, len(vector))].set(entries, mode="drop")
 
-    def seated_after(self, old: "WorkingSet") -> "WorkingSet":
+    def seated_after(self, old: WorkingSet) -> WorkingSet:
         """The same set, with each unknown that the old one had in its old place, as far as that is below `size`."""
         stays = old.used & self.used & self.member[old.unknowns]
         seated = old.scatter(stays, jnp.zeros_like(self.member))

@@ -20,7 +20,7 @@ def within(name: str, value: Any, holds: Callable[[Any], Any], requirement: str)
         return jnp.where(holds(value), value, jnp.nan)
     try:
         values = np.asarray(value, float)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise ValueError(f"{name} must be {requirement}, but is {value!r}.") from None
     if (bad := values[~holds(values)]).size:
         raise ValueError(f"{name} must be {requirement}, but {'holds' if values.ndim else 'is'} {bad[0]:g}.")

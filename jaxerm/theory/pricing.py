@@ -10,7 +10,7 @@ from jax import Array
 from jaxerm import Fit, Risk
 from jaxerm.losses import Hinge, Loss, Target, ZeroOne
 
-Predictor = Fit | Callable[[Array], Array]
+type Predictor = Fit | Callable[[Array], Array]
 
 
 def row_losses(predictor: Predictor, loss: Loss, X: Array, y: Array, classes: Any = None) -> Array:

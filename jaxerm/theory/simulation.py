@@ -12,7 +12,7 @@ from jax import Array
 from jaxerm import Risk, Status
 from jaxerm.theory.arguments import is_traced
 
-Sampler = Callable[[Array, int], tuple[Any, Any]]
+type Sampler = Callable[[Array, int], tuple[Any, Any]]
 
 
 class Estimate(NamedTuple):
@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
     standard_error: Any
 
     @classmethod
-    def of(cls, draws: Array) -> "Estimate":
+    def of(cls, draws: Array) -> Estimate:
         """From independent draws along the last axis."""
         return cls(draws.mean(axis=-1), draws.std(axis=-1, ddof=1) / draws.shape[-1] ** 0.5)
 

@@ -16,7 +16,7 @@ class Sums(NamedTuple):
     mass: Array
     targets: Array
 
-    def without(self, part: "Sums") -> "Sums":
+    def without(self, part: Sums) -> Sums:
         """The rest. Its mass is never less than the rounding of the subtraction."""
         return Sums(jnp.maximum(self.mass - part.mass, epsilon(self.mass) * self.mass), self.targets - part.targets)
 

@@ -18,7 +18,7 @@ class RowLists(NamedTuple):
     spans: Array  # (nodes, 2), each one's start and stop
 
     @classmethod
-    def of(cls, rows: int, capacity: int, counted: Array | None = None) -> "RowLists":
+    def of(cls, rows: int, capacity: int, counted: Array | None = None) -> RowLists:
         """All rows, or the counted ones, in the root."""
         order, stop = jnp.arange(rows, dtype=jnp.int32), jnp.int32(rows)
         if counted is not None:
@@ -29,7 +29,7 @@ class RowLists(NamedTuple):
         """The spans of a batch."""
         return read(self.spans, (batch.first, 0), (width, 2))
 
-    def route(self, data: Binned, batch: Batch, splits: Splits, children: Array, whole: bool = False) -> "RowLists":
+    def route(self, data: Binned, batch: Batch, splits: Splits, children: Array, whole: bool = False) -> RowLists:
         """With `whole`, the batch has most of the rows, so that all are copied back at once."""
         start, stop = self.window(batch, len(children)).T
         stop = jnp.where(children > 0, stop, start)

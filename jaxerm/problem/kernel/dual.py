@@ -23,7 +23,7 @@ class Heights(NamedTuple):
     breaks: Array
 
     @classmethod
-    def of(cls, pieces: Pieces) -> "Heights":
+    def of(cls, pieces: Pieces) -> Heights:
         if len(pieces.kinks) > 1:
             order = jnp.argsort(lax.stop_gradient(pieces.kinks), axis=0)
             pieces = Pieces(*(jnp.take_along_axis(part, order, axis=0) for part in pieces))

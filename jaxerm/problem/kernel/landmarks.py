@@ -22,7 +22,7 @@ class Basis(NamedTuple):
     whitener: Array
 
     @classmethod
-    def of(cls, kernel: Kernel, centres: Array) -> "Basis":
+    def of(cls, kernel: Kernel, centres: Array) -> Basis:
         (points,) = blocks.embedded(kernel, centres)
         gram, identity = blocks.matrix(kernel, points, points), jnp.eye(len(centres), dtype=centres.dtype)
         fixed = lax.stop_gradient(gram)
@@ -52,7 +52,7 @@ class Features(Matrix):
     def shape(self) -> tuple[int, int]:
         return len(self.X), len(self.basis.centres)
 
-    def __getitem__(self, rows: Any) -> "Features":
+    def __getitem__(self, rows: Any) -> Features:
         return self._with(X=self.X[rows])
 
     def _by_shards(self, function: Callable[..., Array], *arrays: Array) -> Array:

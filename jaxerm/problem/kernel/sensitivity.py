@@ -33,7 +33,7 @@ class SmoothSensitivity(NamedTuple):
     problem: SmoothObjective
 
     @classmethod
-    def of(cls, data: Prepared) -> "SmoothSensitivity":
+    def of(cls, data: Prepared) -> SmoothSensitivity:
         return cls(SmoothObjective.of(data.risk, keep_absent=True))
 
     def moving(self, x: Array) -> Array:
@@ -95,7 +95,7 @@ class DualSensitivity(NamedTuple):
     problem: DualObjective
 
     @classmethod
-    def of(cls, data: Prepared) -> "DualSensitivity":
+    def of(cls, data: Prepared) -> DualSensitivity:
         return cls(DualObjective.of(data.risk, keep_absent=True))
 
     def _places(self, x: Array) -> tuple[Array, Array, Array, Array]:

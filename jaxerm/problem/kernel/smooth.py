@@ -29,7 +29,7 @@ class Move(NamedTuple):
 class SmoothObjective(KernelObjective):
     gram: Array | None = None
 
-    def stored(self) -> "SmoothObjective":
+    def stored(self) -> SmoothObjective:
         return self._with(gram=blocks.matrix(self.kernel, self.points, self.points))
 
     def times(self, unknowns: Array) -> Array:

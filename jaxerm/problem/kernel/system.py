@@ -19,7 +19,7 @@ class Root(NamedTuple):
     coupling: Array | None = None
 
     @classmethod
-    def of(cls, curvature: Curvature) -> "Root":
+    def of(cls, curvature: Curvature) -> Root:
         return cls(jnp.sqrt(curvature.diagonal), curvature.coupling)
 
     def times(self, z: Array) -> Array:

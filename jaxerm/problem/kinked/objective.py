@@ -94,7 +94,7 @@ class KinkedObjective(LinearObjective):
     def params(self, x: Array) -> Any:
         return super().params(x[: self.size])
 
-    def with_null_model(self, tol: Array) -> "KinkedObjective":
+    def with_null_model(self, tol: Array) -> KinkedObjective:
         """The objective with its scales. `level` is the best constant, and `unit` each output's loss there."""
         pieces, weights = lax.stop_gradient((self.pieces, self.rows.weights))
         sample = pieces.weighted(weights)

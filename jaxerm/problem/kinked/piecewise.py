@@ -30,7 +30,7 @@ class Costs(NamedTuple):
     upper: Array
 
     @classmethod
-    def of(cls, penalty: FlatPenalty, like: Array) -> "Costs":
+    def of(cls, penalty: FlatPenalty, like: Array) -> Costs:
         one = jnp.ones_like(like)
         left = right = ridge = 0 * one
         for term in penalty.penalty.terms:

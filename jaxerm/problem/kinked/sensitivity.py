@@ -26,7 +26,7 @@ class KinkedSensitivity(NamedTuple):
     problem: Any
 
     @classmethod
-    def of(cls, data: Prepared) -> "KinkedSensitivity":
+    def of(cls, data: Prepared) -> KinkedSensitivity:
         problem = KinkedObjective.for_derivative(data)
         return cls(problem.with_null_model(problem.tol))
 

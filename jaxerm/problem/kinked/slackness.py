@@ -30,7 +30,7 @@ class Slackness(Pytree):
     margin: bool = static()
 
     @classmethod
-    def of(cls, loss: Loss, y: Array, scores: Array, shares: Array, dual: Array, near: Array) -> "Slackness":
+    def of(cls, loss: Loss, y: Array, scores: Array, shares: Array, dual: Array, near: Array) -> Slackness:
         """`y` is as the loss takes it, `shares` is (n,), and a score within `near` of a kink is on it."""
         shares = jnp.broadcast_to(by_row(shares, scores), scores.shape)
         least, most = slope_range(loss.pieces(y), scores, near)

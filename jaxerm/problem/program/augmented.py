@@ -24,7 +24,7 @@ class Augmented(OpaqueObjective):
     weights: Array
 
     @classmethod
-    def of(cls, outer: ProgramObjective, centre: Point, weights: Array) -> "Augmented":
+    def of(cls, outer: ProgramObjective, centre: Point, weights: Array) -> Augmented:
         return cls(outer.penalty, outer.metric, outer.unit, outer.scale, outer.tol, outer, centre, weights)
 
     @property

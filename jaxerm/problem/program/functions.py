@@ -45,7 +45,7 @@ class Functions(Staged):
 
         with jax.default_matmul_precision("highest"):
             value = _scalar(_call("fun", self.function, x, args), dtype)
-            constraints = Dual(*map(each, Dual._fields, self._constraints))
+            constraints = Dual(*map(each, Dual._fields, self._constraints, strict=True))
         for name, values in constraints._asdict().items():
             shapes = jax.tree.map(lambda leaf: str(leaf.shape), values)
             if shapes != (first := self._shapes.setdefault(name, shapes)):

@@ -42,7 +42,7 @@ class OpaqueObjective(Objective):
         scaled = when(~convex, convexified, scaled)
         return scaled * root[:, None] * root[None] + jnp.diag(damping * self.metric) - ridge
 
-    def on_face(self, x: Array) -> "OnFace":
+    def on_face(self, x: Array) -> OnFace:
         """The objective where the penalty is smooth around x."""
         smooth = on_every_entry(Unpenalised(), len(x))
         return OnFace(smooth, self.metric, self.unit, self.scale, self.tol, self, self.penalty.face(x))

@@ -23,7 +23,7 @@ class Violations(NamedTuple):
     complementary_slackness: Array
 
     @classmethod
-    def of(cls, program: FlatProgram, penalty: FlatPenalty, point: Point, scales: Scales) -> "Violations":
+    def of(cls, program: FlatProgram, penalty: FlatPenalty, point: Point, scales: Scales) -> Violations:
         values, multipliers = point.scores
         distance, pull = _beyond(values, scales.grain, scales.span), jnp.abs(multipliers) * scales.influence
         return cls(

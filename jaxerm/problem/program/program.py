@@ -87,7 +87,7 @@ class Program(Pytree):
         """The penalty's `lam`, or 0 if there is none."""
         return 0.0 if self.penalty is None or self.penalty.strength is None else self.penalty.strength
 
-    def with_strength(self, lam: Any) -> "Program":
+    def with_strength(self, lam: Any) -> Program:
         return self._with(penalty=self.penalty and self.penalty.with_strength(lam))
 
     def objective(self, x: Any) -> Any:
@@ -131,7 +131,7 @@ class Program(Pytree):
         floats = [leaf for leaf in jax.tree.leaves((self.x0, self.args)) if is_float(leaf)]
         return Precision.of((max(floats, key=lambda leaf: leaf.dtype.itemsize),), (self, others), host=False)
 
-    def cast(self, precision: Precision) -> "Program":
+    def cast(self, precision: Precision) -> Program:
         args = jax.tree.map(lambda leaf: precision.cast(leaf) if is_float(leaf) else leaf, self.args)
         return self._with(x0=precision.cast(self.x0), args=args, penalty=precision.cast(self.penalty))
 
@@ -207,7 +207,7 @@ def _shaped_like(name: str, tree: Any, like: Any, source: str) -> Any:
     structure = _structure(like)
     try:
         leaves = [_floats(name, as_numbers(name, part)) for part in structure.flatten_up_to(tree)]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         leaves = None
     if leaves is None or [leaf.shape for leaf in leaves] != [leaf.shape for leaf in jax.tree.leaves(like)]:
         found, wanted = (jax.tree.map(np.shape, side, is_leaf=_is_array) for side in (tree, like))

@@ -31,7 +31,7 @@ class QuadraticProgram(FlatProgram):
     quadratic = True
 
     @classmethod
-    def of(cls, program: FlatProgram) -> "QuadraticProgram":
+    def of(cls, program: FlatProgram) -> QuadraticProgram:
         zero, multipliers = jnp.zeros_like(program.x0), jnp.zeros(len(program.one_sided), program.x0.dtype)
         point, (hessian, normals) = program.point(zero, multipliers), program.second_order(zero, multipliers)
         return cls(program.program, point.value, point.gradient, hessian, point.scores.values, normals)

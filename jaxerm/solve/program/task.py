@@ -52,12 +52,12 @@ class ProgramTask(BaseTask):
     def abreast(self) -> int | None:
         return None if self.accelerated else 1
 
-    def entered(self) -> "ProgramTask":
+    def entered(self) -> ProgramTask:
         # Without the barrier, XLA would spend minutes folding closed-over arrays into constants.
         return self._with(data=jax.lax.optimization_barrier(self.data))
 
     @jax.default_matmul_precision("highest")
-    def solved(self, solve: Callable[["ProgramTask", Array], Result], lams: Array) -> Result:
+    def solved(self, solve: Callable[[ProgramTask, Array], Result], lams: Array) -> Result:
         """A small program would spend its time dispatching operations, so it runs as one kernel where it can."""
         program = FlatProgram(self.data.with_strength(lams[0]))
         if not self.solver.self_contained or self.recorded_steps is not None or self.accelerated or len(lams) > 1:

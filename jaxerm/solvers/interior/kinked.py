@@ -45,7 +45,7 @@ class _Plan(NamedTuple):
     tol: Array
 
     @classmethod
-    def of(cls, problem: KinkedObjective, solver: "KinkedInteriorPoint") -> "_Plan":
+    def of(cls, problem: KinkedObjective, solver: KinkedInteriorPoint) -> _Plan:
         terms, design = problem.penalty.penalty.terms, problem.design
         lasso, bounded = any(not (term.quadratic or term.constraint) for term in terms), _is_bounded(terms)
         room = screen.capacity(design.values, design.width, len(problem.pieces.kinks))

@@ -28,7 +28,7 @@ class Kinks(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, pieces: Pieces, weights: Array) -> "Kinks":
+    def of(cls, pieces: Pieces, weights: Array) -> Kinks:
         kinks, left, right = pieces
         present = (jnp.isfinite(kinks) & (right > left))[None] & jnp.isfinite(jnp.stack([right, left]))
         finite = (jnp.where(jnp.isfinite(part), part, 0) for part in pieces)
@@ -65,7 +65,7 @@ class Pairs(NamedTuple):
     unknowns: Kinks
 
     @classmethod
-    def of(cls, problem: Piecewise, lasso: bool, bounded: bool) -> "Pairs":
+    def of(cls, problem: Piecewise, lasso: bool, bounded: bool) -> Pairs:
         costs, rises = problem.costs, problem.rises
         zero, steep = jnp.zeros_like(costs.ridge), jnp.full_like(costs.ridge, jnp.inf)
         # No gradient is this large, so a stronger lasso has the same solution and could only overflow.

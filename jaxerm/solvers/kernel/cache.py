@@ -20,10 +20,10 @@ class RowCache(NamedTuple):
     used: Array  # when each slot last was
 
     @classmethod
-    def empty(cls, slots: int, rows: int, dtype: Any) -> "RowCache":
+    def empty(cls, slots: int, rows: int, dtype: Any) -> RowCache:
         return cls(jnp.zeros((slots, rows), dtype), jnp.full(slots, rows, jnp.int32), jnp.zeros(slots, jnp.float32))
 
-    def times(self, kernel: Kernel, points: Any, change: Array) -> tuple[Array, "RowCache"]:
+    def times(self, kernel: Kernel, points: Any, change: Array) -> tuple[Array, RowCache]:
         """The Gram matrix times a vector with few non-zeros, and the cache with their rows."""
         (slots, rows), now = self.values.shape, jnp.max(self.used) + 1
         weights = change.at[self.owners].get(mode="fill", fill_value=0)

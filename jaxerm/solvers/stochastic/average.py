@@ -18,14 +18,14 @@ class Average(NamedTuple):
     mass: Array  # the weight so far, in units of the latest iterate's
 
     @classmethod
-    def of(cls, theta: Any, dtype: Any) -> "Average":
+    def of(cls, theta: Any, dtype: Any) -> Average:
         return cls(theta, jnp.asarray(0.75, dtype))
 
-    def add(self, theta: Any, epochs: Array) -> "Average":
+    def add(self, theta: Any, epochs: Array) -> Average:
         """With one more iterate, after this many whole epochs."""
         mass = jnp.where(epochs == 0, self.mass + 0.25, self.mass + 1)
         return Average(jax.tree.map(lambda old, new: old + (new - old) * (1 / mass), self.value, theta), mass)
 
-    def after_epoch(self, epochs: Array) -> "Average":
+    def after_epoch(self, epochs: Array) -> Average:
         done = epochs.astype(self.mass.dtype)
         return self._replace(mass=self.mass * (done / (done + 1)) ** 3)

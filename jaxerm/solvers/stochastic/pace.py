@@ -24,7 +24,7 @@ class Pace(NamedTuple):
     last: Array  # that epoch's mean objective
 
     @classmethod
-    def of(cls, risk: Risk, solver: SGD, frame: Frame, stiffness: Array, endless: bool) -> "Pace":
+    def of(cls, risk: Risk, solver: SGD, frame: Frame, stiffness: Array, endless: bool) -> Pace:
         """For standardised data. `endless` says that the risk's rows are only the first of many."""
         rows, widest = len(risk.X), max(max(leaf.shape, default=1) for leaf in jax.tree.leaves(risk.template))
         batch_size, plain = solver.batch_size or rows, solver.plain
@@ -49,7 +49,7 @@ class Pace(NamedTuple):
         length = safe_sqrt(sum((jnp.sum(leaf * leaf) for leaf in jax.tree.leaves(gradient)), jnp.zeros_like(rate)))
         return rate / jnp.maximum(1, 2 * rate * length)
 
-    def after_epoch(self, objective: Array) -> "Pace":
+    def after_epoch(self, objective: Array) -> Pace:
         return self._replace(
             boost=jnp.minimum(1, self.boost * jnp.where(objective < self.last, 1.1, 0.8)), last=objective
         )

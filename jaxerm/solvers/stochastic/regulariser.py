@@ -19,7 +19,7 @@ class Regulariser(NamedTuple):
     units: list[Array | None]
 
     @classmethod
-    def of(cls, penalty: Penalty | None, units: list[Any], plain: bool, literal: bool, split: bool) -> "Regulariser":
+    def of(cls, penalty: Penalty | None, units: list[Any], plain: bool, literal: bool, split: bool) -> Regulariser:
         terms = (*(() if penalty is None else penalty.terms), *[NonNegative()] * split)
         if not plain:  # a prox of the rate's size would solve another problem than the optimiser's steps do
             by_slope = [not term.constraint for term in terms]

@@ -103,7 +103,7 @@ class SGD(Solver):
         """Whether the coefficients are trained as the difference of two non-negative halves."""
         return False
 
-    def bound(self, risk: Risk) -> "SGD":
+    def bound(self, risk: Risk) -> SGD:
         rows = len(risk.X)
         size = self.batch_size or int(np.clip(rows // 16, 16, 256 if risk.model.linear else 128))
         size = min(size, rows)

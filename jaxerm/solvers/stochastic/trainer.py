@@ -31,7 +31,7 @@ class Trainer(Pytree):
     units: list[Array | None]  # as a `Regulariser` takes them
 
     @classmethod
-    def of(cls, data: Prepared, solver: SGD, state: TrainingState, penalty_frame: Frame) -> "Trainer":
+    def of(cls, data: Prepared, solver: SGD, state: TrainingState, penalty_frame: Frame) -> Trainer:
         risk, model = data.risk, data.risk.model
         ones = jax.tree.map(lambda leaf: jnp.ones(leaf.shape, risk.dtype), risk.template)
         scales = jax.tree.leaves(model.fold(model.fold(ones, state.frame), penalty_frame.inverse))
