@@ -61,7 +61,8 @@ $(VENV)/has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) --editable '.[$*]'
 	touch $@
 
-# Python 3.12 is the last with builds of both. adelie asks for an old NumPy, but works with a new one.
+# adelie and python-glmnet have builds for Python 3.12, but not 3.14. adelie asks for an old NumPy, but works with a new
+# one, and imports ipython and matplotlib.
 $(PEERS_VENV)/installed:
 	$(PEERS_PYTHON) -m venv $(PEERS_VENV)
 	$(PEERS_VENV)/bin/pip install --quiet --disable-pip-version-check ipython matplotlib pandas scikit-learn

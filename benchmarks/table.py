@@ -11,7 +11,7 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 START, END = "<!-- benchmarks: start -->", "<!-- benchmarks: end -->"
 COLUMNS = ["Work", "Precision", "Fastest peer", "Its time", "jaxerm", "Ratio", "Target"]
 COLUMNS += ["At defaults", "First call", "Copies of X"]
-PACKAGES = ["jax", "numpy", "scikit-learn", "python-glmnet", "adelie", "skglm", "celer", "glum", "torch"]
+PACKAGES = ["jax", "numpy", "scikit-learn", "skglm", "celer", "glum", "torch"]
 PACKAGES += ["scipy", "statsmodels", "lightgbm", "xgboost-cpu", "clarabel", "osqp", "optimistix"]
 
 

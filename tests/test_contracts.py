@@ -200,10 +200,6 @@ def test_a_user_s_loss_is_cached_by_what_it_computes(monkeypatch):
 
 def test_importing_makes_no_array_and_sets_no_flag():
     script = """
-import importlib
-import inspect
-import pkgutil
-
 import jax
 before = dict(jax.config.values)
 import jaxerm
